@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := app cli ledger migrations prompts providers workers
+
+.PHONY: install demo test lint tree benchmark constraints
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Callsheet needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: install
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo/run.sh
+
+test: lint
+	$(BIN)/pytest -q -n 4
+
+lint: install tree
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	cd .tree && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+
+# mypy and import-linter need the folders laid out as the wheel installs them.
+tree:
+	@mkdir -p .tree/callsheet
+	@find .tree/callsheet -maxdepth 1 -type l ! -exec test -e {} \; -delete
+	@for path in client/*.py $(PACKAGES); do \
+		test -e .tree/callsheet/$${path##*/} || ln -s ../../$$path .tree/callsheet/; done
+
+benchmark: install
+	$(BIN)/python benchmarks/throughput.py
+
+constraints:
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

@@ -1,0 +1,1 @@
+"""Callsheet: an LLM call broker and ledger."""

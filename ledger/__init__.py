@@ -1,0 +1,1 @@
+"""The Postgres ledger, and the only code that writes to it."""

@@ -1,0 +1,1 @@
+"""The private Postgres server that starts when no database is named."""

@@ -1,0 +1,1 @@
+"""Plans: their model and files, rendering, and the audit of encoded requests."""

@@ -1,0 +1,1 @@
+"""Wire protocols, the operator's providers file and the simulator."""

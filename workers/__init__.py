@@ -1,0 +1,1 @@
+"""Workers: claim, send, settle, rescue."""
