@@ -1,1 +1,8 @@
-"""A simulated provider over real HTTP."""
+"""A simulated provider over real HTTP, with seeded answers, latency, limits and faults."""
+
+from callsheet.providers.simulator.behaviour import FAULTS, Behaviour
+from callsheet.providers.simulator.chat import completion, error
+from callsheet.providers.simulator.exchange import Received, Reply, Script
+from callsheet.providers.simulator.server import Simulator
+
+__all__ = ["FAULTS", "Behaviour", "Received", "Reply", "Script", "Simulator", "completion", "error"]

@@ -1,0 +1,232 @@
+"""The simulated provider: it checks the key and the limits, then lets a script or the behaviour reply."""
+
+import asyncio
+import resource
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from io import FileIO
+from os import PathLike
+from typing import Self
+
+import msgspec
+
+from callsheet.providers.simulator import chat
+from callsheet.providers.simulator.behaviour import Behaviour
+from callsheet.providers.simulator.connection import Connection, HttpRequest
+from callsheet.providers.simulator.dice import Dice
+from callsheet.providers.simulator.exchange import Received, Reply, Script
+from callsheet.providers.simulator.limits import Limits
+
+_BACKLOG = 8192
+_OPEN_FILES = 65_536
+_MAX_BODIES_REMEMBERED = 1_000_000
+
+
+@dataclass(slots=True)
+class _Call:
+    """A request that passed the key and the limits."""
+
+    connection: Connection
+    received: Received
+    request: chat.Request
+    dice: Dice
+    headers: dict[str, str]
+
+
+class Simulator:
+    def __init__(
+        self,
+        behaviour: Behaviour | None = None,
+        script: Script | None = None,
+        log_path: str | PathLike[str] | None = None,
+        *,
+        keep: bool = True,
+    ) -> None:
+        self.behaviour = behaviour or Behaviour()
+        self.script = script
+        self.received: list[Received] = []
+        self.peak_in_flight = 0
+        self.host = "127.0.0.1"
+        self.port = 0
+        self._keep = keep
+        self._log_path = log_path
+        self._log: FileIO | None = None
+        self._server: asyncio.Server | None = None
+        self._limits = Limits()
+        self._count = 0
+        self._times_seen: dict[str, int] = {}
+        self._connections: set[Connection] = set()
+        self._in_flight: set[Connection] = set()
+        self._held: dict[Connection, asyncio.Future[Reply | None]] = {}
+        self._script_error: BaseException | None = None
+
+    @property
+    def base_url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"http://{host}:{self.port}/v1"
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._in_flight)
+
+    async def start(self, host: str = "127.0.0.1", port: int = 0) -> None:
+        """Listen. Port 0 picks a free port the first time, and keeps it after a `stop`."""
+        _raise_open_file_limit()
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(
+            lambda: Connection(self, loop), host, port or self.port, backlog=_BACKLOG
+        )
+        self.host, self.port = host, self._server.sockets[0].getsockname()[1]
+        if self._log_path is not None:
+            try:
+                self._log = FileIO(self._log_path, "a")
+            except OSError:
+                await self.stop()
+                raise
+
+    async def stop(self) -> None:
+        """Cut every connection, as an outage would. Raises the first error that the script raised, if any."""
+        if self._server:
+            self._server.close()
+            self._server = None
+        for connection in list(self._connections):
+            connection.abort()
+        while self._connections:
+            await asyncio.sleep(0)
+        if self._held:
+            await asyncio.wait(self._held.values())
+        if self._log:
+            self._log.close()
+            self._log = None
+        problem, self._script_error = self._script_error, None
+        if problem:
+            raise problem
+
+    async def __aenter__(self) -> Self:
+        if self._server is None:
+            await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    def opened(self, connection: Connection) -> None:
+        self._connections.add(connection)
+        if self._server is None:  # accepted just as the simulator stopped
+            connection.abort()
+
+    def answered(self, connection: Connection) -> None:
+        self._in_flight.discard(connection)
+
+    def closed(self, connection: Connection) -> None:
+        self._connections.discard(connection)
+        self._in_flight.discard(connection)
+        if held := self._held.get(connection):
+            held.cancel()
+
+    def requested(self, connection: Connection, http: HttpRequest) -> None:
+        self._count += 1
+        digest = sha256(http.body).hexdigest()
+        received = Received(
+            self._count, time.monotonic(), http.path, http.headers, http.body, digest, method=http.method
+        )
+        if self._keep:
+            self.received.append(received)
+        verdict = self._admit(received)
+        headers = {"x-request-id": f"req_{received.number}"}
+        if self.behaviour.limit_headers:
+            headers |= chat.limit_headers(self._limits.headroom(self.behaviour, received.at))
+        if isinstance(verdict, Reply):
+            self._record(received, verdict.status)
+            connection.send(verdict, headers | verdict.headers, 0)
+            return
+        self._in_flight.add(connection)
+        self.peak_in_flight = max(self.peak_in_flight, len(self._in_flight))
+        self._consult_script(_Call(connection, received, verdict, self._dice_for(digest), headers))
+
+    def _admit(self, received: Received) -> chat.Request | Reply:
+        """The parsed request, or the reply that turns it away."""
+        behaviour = self.behaviour
+        if received.method != "POST" or not received.path.partition("?")[0].endswith(chat.PATH_SUFFIX):
+            return chat.error(404, f"Unknown route: {received.method} {received.path}", code="unknown_url")
+        if behaviour.api_key is not None and (key := chat.presented_key(received)) != behaviour.api_key:
+            return chat.wrong_key(key)
+        try:
+            request = chat.parse(received.body)
+        except chat.BadRequest as problem:
+            return chat.error(400, str(problem))
+        tokens = request.input_tokens + request.output_cap
+        if behaviour.tokens_per_minute and tokens > behaviour.tokens_per_minute:
+            return chat.too_large(request, tokens, behaviour.tokens_per_minute)
+        if throttle := self._limits.admit(behaviour, tokens, len(self._in_flight), received.at):
+            return chat.throttled(throttle, hint=behaviour.limit_headers)
+        return request
+
+    def _dice_for(self, digest: str) -> Dice:
+        # Counted for each body, so a retry can fare differently while the order of arrival changes nothing.
+        if len(self._times_seen) >= _MAX_BODIES_REMEMBERED:
+            self._times_seen.clear()
+        times = self._times_seen[digest] = self._times_seen.get(digest, 0) + 1
+        return Dice(f"{self.behaviour.seed} {digest} {times}")
+
+    def _consult_script(self, call: _Call) -> None:
+        try:
+            scripted = self.script(call.received) if self.script else None
+        except Exception as problem:
+            scripted = self._script_failed(problem)
+        if scripted is not None and isinstance(scripted, Awaitable):
+            held = self._held[call.connection] = asyncio.ensure_future(scripted)
+            held.add_done_callback(partial(self._released, call))
+        else:
+            self._reply(call, scripted)
+
+    def _released(self, call: _Call, held: asyncio.Future[Reply | None]) -> None:
+        del self._held[call.connection]
+        if held.cancelled():
+            self._record(call.received, None)
+        elif problem := held.exception():
+            self._reply(call, self._script_failed(problem))
+        else:
+            self._reply(call, held.result())
+
+    def _script_failed(self, problem: BaseException) -> Reply:
+        # Kept for `stop`, or a failed assertion in a script would pass for a provider's fault.
+        self._script_error = self._script_error or problem
+        return chat.error(500, f"The simulator's script raised {problem!r}")
+
+    def _reply(self, call: _Call, scripted: Reply | None) -> None:
+        behaviour = self.behaviour
+        latency_s = behaviour.draw_latency_s(call.dice)
+        if scripted is None:
+            fault = behaviour.draw_fault(call.dice)
+            reply = chat.answer(call.request, call.dice, fault, hint=behaviour.limit_headers)
+        else:
+            reply = scripted
+        for name, value in reply.headers.items():
+            call.headers[name.lower()] = value
+        self._record(call.received, None if reply.then in ("hang", "disconnect") else reply.status)
+        call.connection.send(reply, call.headers, latency_s if reply.delay_s is None else reply.delay_s)
+
+    def _record(self, received: Received, status: int | None) -> None:
+        received.status = status
+        if self._log:
+            line = {
+                "number": received.number,
+                "at": time.time() - (time.monotonic() - received.at),
+                "sha256": received.sha256,
+                "bytes": len(received.body),
+                "status": status,
+            }
+            self._log.write(msgspec.json.encode(line) + b"\n")
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):  # macOS can refuse less than its own hard limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
