@@ -1,0 +1,25 @@
+"""Time Callsheet from the submission of the plan file to the last commit."""
+
+import time
+from pathlib import Path
+
+import uvloop
+from timing import read_job, report
+
+from callsheet.broker import Broker
+from callsheet.prompts.files import open_plan
+from callsheet.running import run_plan
+from callsheet.settings import Settings
+
+
+async def main(plan: Path) -> None:
+    async with Broker.open(Settings()) as broker:
+        started = time.perf_counter()
+        receipt = await broker.submit(open_plan(plan))
+        status = await run_plan(broker, receipt.name)
+        report(seconds=time.perf_counter() - started, answered=status.cells.accepted)
+
+
+if __name__ == "__main__":
+    # The address and the concurrency reach Callsheet through its providers file.
+    uvloop.run(main(read_job().plan))
