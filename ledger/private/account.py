@@ -1,4 +1,4 @@
-"""The OS account that runs PostgreSQL's programs: the caller's own, unless that is root, which they refuse."""
+"""The OS account that runs PostgreSQL's programs: the caller's own, or a stand-in for root."""
 
 import fcntl
 import os

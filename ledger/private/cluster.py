@@ -23,6 +23,9 @@ jit = off
 autovacuum_naptime = 5s  # the queue table turns over in seconds
 timezone = 'UTC'
 
+# Not /dev/shm, which systemd empties when the user logs out and Docker limits to 64 MB.
+dynamic_shared_memory_type = mmap
+
 # A statement's error can quote its parameters, so it goes to the client only. This level ranks above ERROR.
 log_min_messages = log
 log_min_error_statement = panic

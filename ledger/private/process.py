@@ -11,11 +11,13 @@ from callsheet.ledger.private.address import SOCKET_NAME
 from callsheet.ledger.private.log import Log
 
 # Relative to the data folder, so the server needs neither a short path nor access to the folders above.
-# Given on the command line only, which tells our server's pid file from that of one started by hand.
 SOCKET_FOLDER = "."
 
+# A second copy of the process id, which a server started by hand does not write.
+LAUNCHED_PID_FILE = "callsheet.pid"
+
 # Lines of postmaster.pid.
-PID, SOCKET_DIRECTORY, LISTEN_ADDRESS, STATUS = 0, 4, 5, 7
+PID, STATUS = 0, 7
 
 
 class Postmaster:
@@ -41,7 +43,7 @@ class Postmaster:
         return False
 
     def reports_ready(self) -> bool:
-        return self._pid_file_line(STATUS) == "ready"
+        return _line(self._pid_file, STATUS) == "ready"
 
     def launch(self, programs: Path, account: Account, log: Log) -> None:
         with (
@@ -51,14 +53,15 @@ class Postmaster:
         ):
             fcntl.flock(alive, fcntl.LOCK_EX)
             self._remove_stale_files()
-            server: list[str | Path] = [programs / "postgres", "-D", path, "-k", SOCKET_FOLDER]
+            options = ["-k", SOCKET_FOLDER, f"--external_pid_file={LAUNCHED_PID_FILE}"]
             # The shell exits at once, so the server is no child for the caller to reap or to kill.
-            command = ["/bin/sh", "-c", '"$@" &', "sh", *server]
+            detached = ["/bin/sh", "-c", '"$@" &', "sh"]
+            command: list[str | Path] = [*detached, programs / "postgres", "-D", path, *options]
             account.run(command, output=output, descriptors=[alive, folder], own_session=True)
 
     def send(self, number: signal.Signals) -> bool:
         """False if there is nobody to signal: the server has yet to write its id, or has just ended."""
-        pid = self._pid_file_line(PID)
+        pid = _line(self._pid_file, PID)
         if pid.isdigit() and int(pid) > 1:
             with suppress(ProcessLookupError):
                 os.kill(int(pid), number)
@@ -67,18 +70,14 @@ class Postmaster:
 
     def _remove_stale_files(self) -> None:
         """PostgreSQL would refuse to start if another process now had the id in them."""
-        started_by_hand = (
-            self._pid_file_line(PID).startswith("-")  # single-user mode
-            or self._pid_file_line(SOCKET_DIRECTORY) not in ("", SOCKET_FOLDER)
-            or self._pid_file_line(LISTEN_ADDRESS) != ""
-        )
-        # Such a server does not hold our lock, so PostgreSQL's own check must decide.
-        if not started_by_hand:
+        # A server started by hand does not hold our lock, so PostgreSQL's own check must judge its files.
+        if _line(self._pid_file, PID) in ("", _line(self._data / LAUNCHED_PID_FILE, PID)):
             self._pid_file.unlink(missing_ok=True)
             (self._data / f"{SOCKET_NAME}.lock").unlink(missing_ok=True)
 
-    def _pid_file_line(self, index: int) -> str:
-        try:
-            return self._pid_file.read_bytes().split(b"\n")[index].decode("ascii", "replace").strip()
-        except (FileNotFoundError, IndexError):
-            return ""
+
+def _line(path: Path, index: int) -> str:
+    try:
+        return path.read_bytes().split(b"\n")[index].decode("ascii", "replace").strip()
+    except (FileNotFoundError, IndexError):
+        return ""

@@ -20,7 +20,8 @@ START_TIMEOUT_S = 600  # crash recovery may replay gigabytes of WAL
 STOP_TIMEOUT_S = 120
 LOCK_TIMEOUT_S = 2400  # the holder may be downloading PostgreSQL
 NOTICE_AFTER_S = 3
-POLL_INTERVAL_S = 0.005
+SHORTEST_PAUSE_S = 0.005
+LONGEST_PAUSE_S = 0.25
 
 
 class PrivateServer:
@@ -112,7 +113,7 @@ class PrivateServer:
             if waited_s > NOTICE_AFTER_S and not announced:
                 self._notify(f"Waiting for PostgreSQL to {verb}")
                 announced = True
-            time.sleep(POLL_INTERVAL_S)
+            time.sleep(min(SHORTEST_PAUSE_S + waited_s / 20, LONGEST_PAUSE_S))
             yield
         raise self._log.error(
             f"The private PostgreSQL server did not {verb} within {timeout_s:.0f} s. Try again, or end the "
