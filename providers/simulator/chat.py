@@ -119,9 +119,7 @@ def _usage(input_tokens: int, output: str) -> dict[str, Any]:
     }
 
 
-def error(
-    status: int, message: str, *, code: str | None = None, headers: dict[str, str] | None = None
-) -> Reply:
+def error(status: int, message: str, *, code: str | None = None, headers: dict[str, str] | None = None) -> Reply:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     if status == 429:
         kind = code or "rate_limit_exceeded"

@@ -84,9 +84,7 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         method, path = self._parser.get_method().decode(), self._url.decode("latin-1")
         body = b"".join(self._chunks)
-        self._unanswered.append(
-            HttpRequest(method, path, self._headers, body, self._parser.should_keep_alive())
-        )
+        self._unanswered.append(HttpRequest(method, path, self._headers, body, self._parser.should_keep_alive()))
         self._url, self._headers, self._chunks = b"", {}, []
 
     def send(self, reply: Reply, headers: dict[str, str], delay_s: float) -> None:

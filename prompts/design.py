@@ -1,0 +1,204 @@
+"""Checks a plan's parts against each other and fills in what the plan leaves implied."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from callsheet.prompts.layout import SCHEMA, Slot, Template
+from callsheet.prompts.limits import MAX_ARMS, MAX_CONTRASTS, MAX_MODELS
+from callsheet.prompts.plan import Arm, Contrast, Model, Plan, Prompt, check_name
+from callsheet.prompts.problems import ModelT, Problems, join_place, not_defined, quote
+from callsheet.prompts.values import as_text, encode
+
+DEFAULT_ARM = "default"
+LONE_SURROGATE = "holds half of a surrogate pair (such as \\ud83d alone), which is not text"
+
+
+@dataclass(frozen=True, eq=False)
+class ResolvedArm:
+    name: str
+    prompt_name: str | None
+    prompt: Prompt | None
+    values: dict[str, Any]
+    labels: dict[str, Any]
+    repeats: int
+    where: dict[str, frozenset[str]]
+    models: tuple[str, ...]
+
+    @cached_property
+    def messages(self) -> list[dict[str, Any]]:
+        listed = self.prompt.messages if self.prompt else []
+        return [{"role": message.role, "content": Template.parse(message.content)} for message in listed]
+
+    @cached_property
+    def slots(self) -> dict[str, None]:
+        parts = (part for message in self.messages for part in message["content"].parts)
+        return dict.fromkeys(part.name for part in parts if isinstance(part, Slot))
+
+
+@dataclass(frozen=True)
+class Design:
+    """The sound parts of a plan. It is the whole plan unless problems were collected."""
+
+    plan: Plan
+    arms: dict[str, ResolvedArm]
+    contrasts: dict[str, Contrast]
+    is_whole: bool
+
+
+def resolve(header: dict[str, Any], providers: Collection[str], problems: Problems) -> Design:
+    try:
+        encode(header)
+    except UnicodeEncodeError:
+        problems.add("plan", LONE_SURROGATE)
+        problems.raise_if_any()
+    header = {key: value for key, value in header.items() if value is not None}
+    emptied: dict[str, Any] = {"models": {}, "prompts": {}, "arms": {}, "contrasts": []}
+    settings = problems.validate(Plan, header | emptied, "") or Plan(name="unnamed", models={})
+    models = _section(header, "models", Model, MAX_MODELS, problems)
+    prompts = _section(header, "prompts", Prompt, MAX_ARMS, problems)
+    arms = _section(header, "arms", Arm, MAX_ARMS, problems)
+    if not header.get("models"):
+        problems.add("models", "a plan needs at least one model")
+    for name, model in models.items():
+        if model and model.provider not in providers:
+            cause = not_defined("provider", model.provider, providers)
+            problems.add(f"models.{name}", cause if providers else f"{cause}; add it to the providers file")
+            models[name] = None
+
+    implied: dict[str, Arm | None] = {name: Arm(prompt=name) for name in prompts} or {DEFAULT_ARM: Arm()}
+    declared = arms if header.get("arms") else implied
+    resolved = {}
+    if prompts or not header.get("prompts"):
+        for name in declared:
+            if arm := _resolve_arm(name, declared, models, prompts, problems):
+                resolved[name] = arm
+    contrasts = _contrasts(header.get("contrasts", []), declared, resolved, problems)
+    sound = {"models": _sound(models), "prompts": _sound(prompts), "arms": _sound(arms)}
+    plan = settings.model_copy(update={**sound, "contrasts": list(contrasts.values())})
+    return Design(plan, resolved, contrasts, is_whole=not problems)
+
+
+def _sound(section: dict[str, ModelT | None]) -> dict[str, ModelT]:
+    return {name: part for name, part in section.items() if part}
+
+
+def _section(
+    header: dict[str, Any], key: str, kind: type[ModelT], limit: int, problems: Problems
+) -> dict[str, ModelT | None]:
+    """Each named part, or None where it has problems of its own."""
+    section = header.get(key, {})
+    if not isinstance(section, dict):
+        problems.add(key, "must be a mapping of names to definitions")
+        return {}
+    if len(section) > limit:
+        problems.add_too_large(key, f"a plan may have {limit:,} {key}; this one has {len(section):,}")
+        problems.raise_if_any()
+    parts = {}
+    for name, value in section.items():
+        try:
+            parts[check_name(name)] = problems.validate(kind, {} if value is None else value, f"{key}.{name}")
+        except ValueError as error:
+            problems.add(key, f"the name {quote(name)} {error}")
+    return parts
+
+
+def _resolve_arm(
+    name: str,
+    arms: dict[str, Arm | None],
+    models: dict[str, Model | None],
+    prompts: dict[str, Prompt | None],
+    problems: Problems,
+) -> ResolvedArm | None:
+    place = f"arms.{name}"
+    if (arm := arms[name]) is None:
+        return None
+    for model in arm.models or ():
+        if model not in models:
+            problems.add(f"{place}.models", not_defined("model", model, models))
+    if arm.repeat_of is not None:
+        return _resolve_repeat(name, arm, arms, models, prompts, problems)
+
+    prompt_name = arm.prompt or (next(iter(prompts)) if len(prompts) == 1 else None)
+    if prompt_name is None and prompts:
+        problems.add(place, "'prompt' is required when a plan has several prompts")
+        return None
+    if prompt_name is not None and not prompts.get(prompt_name):
+        if prompt_name not in prompts:
+            problems.add(place, not_defined("prompt", prompt_name, prompts))
+        return None
+    if prompt_name is None and arm.values:
+        problems.add(f"{place}.values", "values need a prompt to go into; an item's own prompt is sent as it is")
+    for value_name, value in arm.values.items():
+        if value is None:
+            problems.add(join_place(place, ["values", value_name]), 'has no value; write "" for an empty text')
+    chosen = tuple(model for model in models if models[model] and (not arm.models or model in arm.models))
+    prompt = prompts[prompt_name] if prompt_name else None
+    return ResolvedArm(name, prompt_name, prompt, arm.values, arm.labels, arm.repeats, _where(arm), chosen)
+
+
+def _resolve_repeat(
+    name: str,
+    arm: Arm,
+    arms: dict[str, Arm | None],
+    models: dict[str, Model | None],
+    prompts: dict[str, Prompt | None],
+    problems: Problems,
+) -> ResolvedArm | None:
+    place, original = f"arms.{name}", arm.repeat_of or ""
+    if arm.prompt or arm.values:
+        problems.add(place, "an arm with 'repeat_of' sends the other arm's bytes, so it takes no prompt or values")
+    if original not in arms:
+        problems.add(f"{place}.repeat_of", not_defined("arm", original, arms))
+        return None
+    if (declared := arms[original]) and declared.repeat_of is not None:
+        problems.add(f"{place}.repeat_of", f"arm {quote(original)} is itself a repeat; name an original arm")
+        return None
+    if (source := _resolve_arm(original, arms, models, prompts, problems)) is None:
+        return None
+    for model in arm.models or ():
+        if models.get(model) and model not in source.models:
+            problems.add(f"{place}.models", f"arm {quote(original)} does not call model {quote(model)}")
+    where = source.where | {key: texts & source.where.get(key, texts) for key, texts in _where(arm).items()}
+    chosen = tuple(model for model in source.models if not arm.models or model in arm.models)
+    return ResolvedArm(name, source.prompt_name, source.prompt, source.values, arm.labels, arm.repeats, where, chosen)
+
+
+def _where(arm: Arm) -> dict[str, frozenset[str]]:
+    return {
+        field: frozenset(map(as_text, wanted if isinstance(wanted, list) else [wanted]))
+        for field, wanted in arm.where.items()
+    }
+
+
+def _contrasts(
+    listed: object, declared: Collection[str], arms: dict[str, ResolvedArm], problems: Problems
+) -> dict[str, Contrast]:
+    if not isinstance(listed, list):
+        problems.add("contrasts", "must be a list")
+        return {}
+    if len(listed) > MAX_CONTRASTS:
+        problems.add_too_large("contrasts", f"a plan may have {MAX_CONTRASTS:,} contrasts")
+        return {}
+    contrasts: dict[str, Contrast] = {}
+    for index, value in enumerate(listed):
+        place = f"contrasts[{index}]"
+        if (contrast := problems.validate(Contrast, value, place)) is None:
+            continue
+        name = contrast.name or "-".join(contrast.arms)
+        causes = [not_defined("arm", arm, declared) for arm in contrast.arms if arm not in declared]
+        if contrast.arms[0] == contrast.arms[1]:
+            causes.append("names the same arm twice")
+        if name in contrasts:
+            causes.append(f"another contrast is already called {quote(name)}; give this one a 'name'")
+        is_checkable = all(arm in arms for arm in contrast.arms)
+        if is_checkable:
+            known = [SCHEMA, *(slot for arm in contrast.arms for slot in arms[arm].slots)]
+            unknown = [value_name for value_name in contrast.may_differ if value_name not in known]
+            causes += [f"in these arms' prompts, {not_defined('the value', each, known)}" for each in unknown]
+        for cause in causes:
+            problems.add(place, cause)
+        if is_checkable and not causes:
+            contrasts[name] = contrast
+    return contrasts

@@ -1,0 +1,136 @@
+"""The first pass over a plan: validates it, counts its cells and spools its items."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+from callsheet.prompts.design import LONE_SURROGATE, Design, resolve
+from callsheet.prompts.files import Items, PlanSource
+from callsheet.prompts.limits import MAX_CELLS, MAX_ITEMS, MAX_ITEMS_BYTES, MB
+from callsheet.prompts.matching import Matcher
+from callsheet.prompts.plan import check_name
+from callsheet.prompts.problems import BadInput, Problem, Problems, TooLarge, quote, suggest
+from callsheet.prompts.rendering import Encoder, Renderer
+from callsheet.prompts.spool import Spool
+from callsheet.prompts.values import as_text, encode
+
+_MAX_FIELD_NAMES = 1000
+
+
+@dataclass
+class Draft:
+    """A plan that has been read. Expanding it finds the rest of its problems, and raises them all."""
+
+    design: Design
+    matcher: Matcher
+    renderer: Renderer
+    spool: Spool
+    problems: Problems
+    cells: Counter[tuple[str, str]]
+    unused_items: int = 0
+
+    @property
+    def sha256(self) -> bytes:
+        """Equal for two submissions that plan the same cells."""
+        parts = self.design.plan.model_copy(update={"max_attempts": 1})
+        return sha256(parts.as_json() + self.spool.sha256).digest()
+
+    def close(self) -> None:
+        self.spool.close()
+
+
+def take_in(source: PlanSource, encoders: Mapping[str, Encoder]) -> Draft:
+    problems = Problems()
+    with source() as given:
+        design = resolve(given.header, encoders, problems)
+        renderer = Renderer(design, encoders, problems)
+        draft = Draft(design, Matcher(design), renderer, Spool(design.plan.seed), problems, Counter())
+        try:
+            _take_items(draft, given.items)
+        except BaseException as error:
+            draft.close()
+            if isinstance(error, BadInput):
+                problems.absorb(error)
+                problems.raise_if_any()
+            raise
+    return draft
+
+
+def _take_items(draft: Draft, items: Items) -> None:
+    problems = draft.problems
+    field_names: set[str] = set()
+    reach: Counter[tuple[str, tuple[str, ...]]] = Counter()
+    matched: set[str] = set()
+    seen = cells = 0
+    for seen, (place, fields) in enumerate(items, 1):
+        if isinstance(fields, BadInput):
+            add = problems.add_too_large if isinstance(fields, TooLarge) else problems.add
+            add(fields.problems[0].place, fields.problems[0].cause, kind=fields.problems[0].cause)
+        elif not isinstance(fields, dict):
+            problems.add(place, "an item must be a mapping of field names to values", kind="not a mapping")
+        else:
+            if len(field_names) < _MAX_FIELD_NAMES:
+                field_names.update(fields)
+            for arm, models in _take_item(draft, place, fields, matched):
+                reach[arm, models] += 1
+                cells += len(models) * draft.design.arms[arm].repeats
+        _check_totals(place, seen, cells, draft.spool.size_bytes)
+
+    for (arm, models), count in reach.items():
+        for model in models:
+            draft.cells[model, arm] += count * draft.design.arms[arm].repeats
+    if not seen:
+        problems.add("items", "a plan needs at least one item")
+    for name in draft.design.arms if field_names else ():
+        if name not in matched:
+            problems.add(f"arms.{name}.where", _why_unmatched(draft.design.arms[name].where, field_names))
+
+
+def _take_item(
+    draft: Draft, place: str, fields: dict[str, Any], matched: set[str]
+) -> list[tuple[str, tuple[str, ...]]]:
+    """Spools a sound item, and returns its arms with their models."""
+    key = None
+    arms = draft.matcher.arms(fields)
+    matched.update(arm.name for arm in arms)
+    causes = draft.matcher.faults(arms, fields)
+    try:
+        if "id" in fields:
+            if not isinstance(fields["id"], str | int | float):
+                raise ValueError("must be a text or a number")
+            key = check_name(as_text(fields["id"]))
+        if not causes:
+            draft.spool.add(key, place, fields)
+    except UnicodeEncodeError:
+        causes.append(LONE_SURROGATE)
+    except ValueError as error:
+        causes.append(f"'id' {error}")
+    for cause in causes:
+        draft.problems.add(place, cause, kind=cause)
+    if causes:
+        return []
+    reach = [(arm.name, draft.matcher.models(arm, fields)) for arm in arms]
+    draft.unused_items += not any(models for _, models in reach)
+    return reach
+
+
+def _check_totals(place: str, items: int, cells: int, size_bytes: int) -> None:
+    if cells > MAX_CELLS:
+        limit = f"{MAX_CELLS:,} cells"
+    elif items > MAX_ITEMS:
+        limit = f"{MAX_ITEMS:,} items"
+    elif size_bytes > MAX_ITEMS_BYTES:
+        limit = f"{MAX_ITEMS_BYTES // (1024 * MB)} GB of items"
+    else:
+        return
+    raise TooLarge([Problem(place, f"a plan may have {limit}, and this one passes that here; split it")])
+
+
+def _why_unmatched(where: dict[str, frozenset[str]], field_names: set[str]) -> str:
+    for name in where:
+        if name not in field_names:
+            return f"no item has the field {quote(name)}{suggest(name, field_names)}"
+    wanted = encode({name: sorted(texts)[:5] for name, texts in where.items()}).decode()
+    return f"no item matches {quote(wanted)}; values are compared as text, letter case included"

@@ -1,0 +1,130 @@
+"""A JSON request as fixed bytes with named gaps, so that each text is escaped and stored once."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple, Self
+
+from callsheet.prompts.limits import MAX_LABEL_CHARACTERS
+from callsheet.prompts.values import encode, escape
+
+SCHEMA = "schema"
+
+# Quotes and colons rule a match out, so JSON examples in a prompt stay as they are.
+_SLOT = re.compile(r"\{\{ *(\w[^{}\n\":]{0,199}?) *\}\}")
+
+
+class Slot(NamedTuple):
+    name: str
+
+
+@dataclass(frozen=True)
+class Template:
+    """A JSON string with slots."""
+
+    parts: tuple[str | Slot, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(tuple(Slot(part) if index % 2 else part for index, part in enumerate(_SLOT.split(text))))
+
+
+@dataclass(frozen=True)
+class NamedMember:
+    """A member of an object, after its first, that a contrast can name. None leaves it out."""
+
+    name: str
+    value: object
+
+
+class Span(NamedTuple):
+    name: str
+    start: int
+    end: int
+
+
+class _Segment(NamedTuple):
+    name: str | None
+    fixed: bytes | None  # None where the item supplies the text
+
+
+class Layout:
+    """`values` fill their slots now; the other slots are filled from each item's escaped `texts`."""
+
+    def __init__(self, body: object, values: Mapping[str, bytes]) -> None:
+        self._segments: list[_Segment] = []
+        for is_plain, run in groupby(_segments(body, values), key=lambda segment: segment.name is None):
+            listed = list(run)
+            self._segments += [_Segment(None, b"".join(each.fixed or b"" for each in listed))] if is_plain else listed
+        self._fixed_size = sum(len(segment.fixed or b"") for segment in self._segments)
+        self._gaps = [segment.name or "" for segment in self._segments if segment.fixed is None]
+        self._parts: list[bytes | str] = []
+
+    def size(self, texts: Mapping[str, bytes]) -> int:
+        return self._fixed_size + sum([len(texts[name]) for name in self._gaps])
+
+    @property
+    def parts(self) -> list[bytes | str]:
+        """Runs of fixed bytes, and the names of the gaps between them."""
+        # Joined on first use, so that a caller can refuse an oversized request before it exists.
+        if not self._parts:
+            for is_gap, run in groupby(self._segments, key=lambda segment: segment.fixed is None):
+                if is_gap:
+                    self._parts += [segment.name or "" for segment in run]
+                else:
+                    self._parts.append(b"".join(segment.fixed or b"" for segment in run))
+        return self._parts
+
+    def pieces(self, texts: Mapping[str, bytes]) -> list[bytes]:
+        return [texts[part] if isinstance(part, str) else part for part in self.parts]
+
+    def spans(self, names: Collection[str], texts: Mapping[str, bytes]) -> list[Span]:
+        spans, start = [], 0
+        for name, fixed in self._segments:
+            end = start + len(texts[name or ""] if fixed is None else fixed)
+            if name is not None and name in names:
+                spans.append(Span(name, start, end))
+            start = end
+        return spans
+
+
+def lift_long_texts(value: Any, texts: dict[str, bytes]) -> Any:
+    """Moves each long string of `value` into `texts` and leaves a slot in its place."""
+    if isinstance(value, dict):
+        return {key: lift_long_texts(child, texts) for key, child in value.items()}
+    if isinstance(value, list):
+        return [lift_long_texts(child, texts) for child in value]
+    if isinstance(value, str) and len(value) > MAX_LABEL_CHARACTERS:
+        name = f"#{len(texts)}"
+        texts[name] = escape(value)
+        return Template((Slot(name),))
+    return value
+
+
+def _segments(value: object, values: Mapping[str, bytes]) -> Iterator[_Segment]:
+    if isinstance(value, Template):
+        yield _Segment(None, b'"')
+        for part in value.parts:
+            yield (
+                _Segment(part.name, values.get(part.name)) if isinstance(part, Slot) else _Segment(None, escape(part))
+            )
+        yield _Segment(None, b'"')
+    elif isinstance(value, dict):
+        yield _Segment(None, b"{")
+        for index, (key, child) in enumerate(value.items()):
+            opening = (b"," if index else b"") + encode(key) + b":"
+            if isinstance(child, NamedMember):
+                yield _Segment(child.name, b"" if child.value is None else opening + encode(child.value))
+            else:
+                yield _Segment(None, opening)
+                yield from _segments(child, values)
+        yield _Segment(None, b"}")
+    elif isinstance(value, list):
+        yield _Segment(None, b"[")
+        for index, child in enumerate(value):
+            yield _Segment(None, b"," if index else b"")
+            yield from _segments(child, values)
+        yield _Segment(None, b"]")
+    else:
+        yield _Segment(None, encode(value))

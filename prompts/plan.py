@@ -1,0 +1,105 @@
+"""The plan, less its items, as users write it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from callsheet.prompts import schemas
+from callsheet.prompts.limits import MAX_NAME_CHARACTERS
+from callsheet.prompts.values import as_text, encode
+
+PLAN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+def _scalar_as_text(value: object) -> object:
+    return as_text(value) if isinstance(value, int | float) else value
+
+
+def check_name(name: str) -> str:
+    if not name.strip() or len(name) > MAX_NAME_CHARACTERS or re.search(r"[\x00-\x1f\x7f]", name):
+        raise ValueError(f"must have 1 to {MAX_NAME_CHARACTERS} characters, none of them a control character")
+    return name
+
+
+def _check_plan_name(name: str) -> str:
+    if not PLAN_NAME.fullmatch(name):
+        raise ValueError("must be up to 100 letters, digits, '.', '_' or '-', and start with a letter or digit")
+    return name
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Text = Annotated[str, BeforeValidator(_scalar_as_text)]
+Name = Annotated[Text, AfterValidator(check_name)]
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
+Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    def as_json(self) -> bytes:
+        return encode(self.model_dump(by_alias=True, exclude_defaults=True))
+
+
+class Model(Part):
+    provider: Name
+    model: Name
+    max_output_tokens: Annotated[Count, Field(le=10_000_000)] | None = None
+    params: dict[str, Any] = {}
+
+
+class Message(Part):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Text
+
+
+class Prompt(Part):
+    messages: list[Message] = Field(min_length=1)
+    answer_schema: dict[str, Any] | None = Field(None, alias="schema")
+
+    @field_validator("answer_schema")
+    @classmethod
+    def _compiles(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        try:
+            if schema is not None:
+                schemas.validator(encode(schema))
+        except ValueError as error:
+            raise ValueError(f"not a valid JSON Schema: {schemas.describe(error)}") from None
+        return schema
+
+
+class Arm(Part):
+    prompt: Name | None = None
+    values: dict[str, Any] = {}
+    labels: dict[str, Any] = {}
+    repeats: Count = 1
+    where: dict[str, Any] = {}
+    models: Annotated[Names, Field(min_length=1)] | None = None
+    repeat_of: Name | None = None
+
+
+class Contrast(Part):
+    arms: list[Name] = Field(min_length=2, max_length=2)
+    may_differ: Names
+    name: Name | None = None
+
+
+class Plan(Part):
+    name: Annotated[Text, AfterValidator(_check_plan_name)]
+    seed: Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)] = 0
+    max_attempts: Annotated[Count, Field(le=1000)] = 4
+    budget_usd: float | None = None
+    models: dict[str, Model]
+    prompts: dict[str, Prompt] = {}
+    arms: dict[str, Arm] = {}
+    contrasts: list[Contrast] = []
+
+    @field_validator("budget_usd")
+    @classmethod
+    def _cannot_be_enforced(cls, budget_usd: float | None) -> None:
+        if budget_usd is not None:
+            raise ValueError("this version cannot enforce a budget, so it runs no plan that relies on one")

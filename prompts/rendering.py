@@ -1,0 +1,112 @@
+"""Turns a model, an arm and an item into the bytes of a request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, Protocol
+
+from callsheet.prompts import schemas
+from callsheet.prompts.design import Design, ResolvedArm
+from callsheet.prompts.layout import Layout, lift_long_texts
+from callsheet.prompts.limits import MAX_REQUEST_BYTES, MB
+from callsheet.prompts.plan import Model
+from callsheet.prompts.problems import Problems
+from callsheet.prompts.values import as_text, encode, escape
+
+BYTES_PER_TOKEN = 4
+_MAX_OUTPUT_CAP = 10_000_000
+
+
+class Unsendable(ValueError):
+    """No valid request can be made of this."""
+
+
+class Oversized(Unsendable):
+    pass
+
+
+class Encoder(Protocol):
+    """A provider's way of writing a request. Its methods may raise Unsendable."""
+
+    def body(self, model: Model, messages: list[Any], schema: dict[str, Any] | None) -> dict[str, Any]: ...
+
+    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        """The answer schema and the output cap that a body asks for, where it does."""
+
+
+@dataclass(slots=True)
+class Request:
+    layout: Layout
+    texts: Mapping[str, bytes]
+    pieces: list[bytes]
+    size_bytes: int
+    sha256: bytes
+    schema: bytes | None
+    estimated_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Form:
+    layout: Layout
+    schema: bytes | None
+    output_cap: int
+
+
+class ItemTexts(dict[str, bytes]):
+    """An item's fields, each escaped when a prompt first needs it."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields = fields
+
+    def __missing__(self, name: str) -> bytes:
+        text = self[name] = escape(self.fields[name])
+        return text
+
+
+class Renderer:
+    def __init__(self, design: Design, encoders: Mapping[str, Encoder], problems: Problems) -> None:
+        self._models = design.plan.models
+        self._encoders = {name: encoders[model.provider] for name, model in self._models.items()}
+        self._forms: dict[tuple[str, str], _Form | None] = {}
+        for arm in design.arms.values():
+            values = {name: escape(value) for name, value in arm.values.items()}
+            schema = arm.prompt.answer_schema if arm.prompt else None
+            for model in arm.models:
+                try:
+                    body = self._encoders[model].body(self._models[model], arm.messages, schema)
+                    self._forms[model, arm.name] = self._form(model, body, Layout(body, values), schema)
+                except Unsendable as error:
+                    problems.add(f"models.{model}", str(error))
+                    self._forms[model, arm.name] = None
+
+    def render(self, model: str, arm: ResolvedArm, item_texts: ItemTexts) -> Request | None:
+        """None if the model has a problem that was already collected. Raises Unsendable."""
+        texts: dict[str, bytes] = item_texts
+        if (form := self._forms[model, arm.name]) is None:
+            return None
+        if arm.prompt is None:
+            body, texts = self._own_body(model, item_texts.fields), {}
+            form = self._form(model, body, Layout(lift_long_texts(body, texts), {}), None)
+        size = form.layout.size(texts)
+        if size > MAX_REQUEST_BYTES:
+            raise Oversized(f"the request has {size:,} bytes; the limit is {MAX_REQUEST_BYTES // MB} MB")
+        pieces = form.layout.pieces(texts)
+        tokens = -(-size // BYTES_PER_TOKEN) + form.output_cap
+        return Request(form.layout, texts, pieces, size, sha256(b"".join(pieces)).digest(), form.schema, tokens)
+
+    def _own_body(self, model: str, fields: dict[str, Any]) -> dict[str, Any]:
+        if "body" in fields:
+            return dict(fields["body"])
+        messages = fields.get("messages") or [{"role": "user", "content": as_text(fields["prompt"])}]
+        return self._encoders[model].body(self._models[model], messages, None)
+
+    def _form(self, model: str, body: dict[str, Any], layout: Layout, schema: object) -> _Form:
+        asked_schema, cap = self._encoders[model].inspect(body)
+        schema = asked_schema if schema is None else schema
+        encoded = None if schema is None else encode(schema)
+        try:
+            if encoded is not None:
+                schemas.validator(encoded)
+        except ValueError as error:
+            raise Unsendable(f"not a valid JSON Schema: {schemas.describe(error)}") from None
+        return _Form(layout, encoded, min(max(cap, 0), _MAX_OUTPUT_CAP) if isinstance(cap, int) else 0)

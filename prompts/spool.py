@@ -1,0 +1,67 @@
+"""Holds items on disk, and gives them back in seeded order with their ids."""
+
+import os
+import struct
+from collections.abc import Iterator
+from hashlib import sha256
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
+
+import msgspec
+
+from callsheet.prompts.values import Number, encode
+
+_ENTRY = struct.Struct(">12sQI")  # rank, offset, length
+_BUCKETS = 256
+_decode_record = msgspec.json.Decoder(float_hook=Number).decode
+
+
+class Item(NamedTuple):
+    key: str
+    position: int
+    place: str
+    sha256: bytes
+    size_bytes: int
+    fields: dict[str, Any]
+
+
+class Spool:
+    """Memory use is 24 bytes an item."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = f"{seed}:".encode()
+        self._file = TemporaryFile(buffering=1 << 20)  # noqa: SIM115
+        self._buckets = [bytearray() for _ in range(_BUCKETS)]
+        self._content = sha256()
+        self.count = self.size_bytes = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    @property
+    def sha256(self) -> bytes:
+        return self._content.digest()
+
+    def add(self, key: str | None, place: str, fields: dict[str, Any]) -> None:
+        # Sorted, so that moving a column changes no item.
+        digest = sha256(encode(dict(sorted(fields.items())))).digest()
+        name = digest[:8].hex() if key is None else key
+        record = encode([name, key is None, self.count, place, digest.hex(), fields])
+        rank = sha256(self._seed + name.encode()).digest()[:12]
+        self._buckets[rank[0]] += _ENTRY.pack(rank, self.size_bytes, len(record))
+        self._file.write(record)
+        self._content.update(digest)
+        self.size_bytes += len(record)
+        self.count += 1
+
+    def __iter__(self) -> Iterator[Item]:
+        """Items that were given the same id come out next to each other."""
+        self._file.flush()
+        for bucket in self._buckets:
+            previous, occurrence = b"", 0
+            for rank, offset, length in sorted(_ENTRY.iter_unpack(bucket)):
+                record = os.pread(self._file.fileno(), length, offset)
+                name, is_derived, position, place, digest, fields = _decode_record(record)
+                previous, occurrence = rank, occurrence + 1 if rank == previous else 1
+                key = f"{name}-{occurrence}" if is_derived and occurrence > 1 else name
+                yield Item(key, position, place, bytes.fromhex(digest), length, fields)

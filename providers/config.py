@@ -1,0 +1,107 @@
+"""The operator's providers file: the only source of addresses and keys."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from callsheet.prompts.files import read_settings_file
+from callsheet.prompts.plan import Count, Name, Part
+from callsheet.prompts.problems import BadInput, Problem, Problems
+from callsheet.providers.openai_chat import OpenAIChat
+from callsheet.providers.prices import Price
+
+Rate = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False)]
+
+# OpenAI's reasoning models refuse `max_tokens`; several other servers refuse or ignore its successor.
+_TAKES_MAX_COMPLETION_TOKENS = (".openai.com", ".openai.azure.com")
+
+
+class NoKey(Exception):
+    pass
+
+
+class Provider(Part):
+    protocol: Literal["openai-chat"]
+    base_url: str
+    api_key_env: str | None = None
+    requests_per_minute: Rate | None = None
+    tokens_per_minute: Rate | None = None
+    concurrency: Count | None = None
+    timeout_s: Annotated[Rate, Field(le=86400)] = 600
+    pause_after_s: Rate = 900
+    output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    prices: dict[str, Price] = {}
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_an_address(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if (
+            parts.scheme not in ("http", "https")
+            or not parts.hostname
+            or parts.port == 0
+            or re.search(r"[\x00- ]", url)
+        ):
+            raise ValueError("must be an address such as https://api.example.com/v1")
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError("may hold no password or query, as it is stored in the ledger; use api_key_env")
+        return url.rstrip("/").removesuffix(OpenAIChat.path)
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_a_variable(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+            raise ValueError("must be the name of an environment variable, such as MY_KEY, and not the key itself")
+        return name
+
+    def wire(self) -> OpenAIChat:
+        is_openai = (urlsplit(self.base_url).hostname or "").endswith(_TAKES_MAX_COMPLETION_TOKENS)
+        return OpenAIChat(self.output_cap_field or ("max_completion_tokens" if is_openai else "max_tokens"))
+
+    def key(self) -> str | None:
+        """None if the provider takes no key."""
+        if self.api_key_env is None:
+            return None
+        key = os.environ.get(self.api_key_env, "").strip()
+        if not key:
+            raise NoKey(f"the environment variable {self.api_key_env} is not set")
+        if not re.fullmatch(r"[!-~]+", key):
+            raise NoKey(f"the environment variable {self.api_key_env} holds spaces or characters that no key has")
+        return key
+
+
+def encoders(providers: Mapping[str, Provider]) -> dict[str, OpenAIChat]:
+    return {name: provider.wire() for name, provider in providers.items()}
+
+
+def missing_keys(providers: Mapping[str, Provider]) -> list[Problem]:
+    problems = []
+    for name, provider in providers.items():
+        try:
+            provider.key()
+        except NoKey as error:
+            problems.append(Problem(f"provider {name!r}", str(error)))
+    return problems
+
+
+class _ProvidersFile(Part):
+    providers: dict[Name, Provider]
+
+
+def load_providers(path: Path) -> dict[str, Provider]:
+    document = read_settings_file(path)
+    if not isinstance(document, dict) or "providers" not in document:
+        raise BadInput([Problem(str(path), "must be a mapping with the key 'providers'")])
+    problems = Problems()
+    parsed = problems.validate(_ProvidersFile, document, "")
+    try:
+        problems.raise_if_any()
+    except BadInput as error:
+        placed = [Problem(f"{path}, {each.place}".removesuffix(", plan"), each.cause) for each in error.problems]
+        raise BadInput(placed) from None
+    return parsed.providers if parsed else {}

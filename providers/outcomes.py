@@ -1,0 +1,73 @@
+"""How an attempt can end."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+MAX_ERROR_CHARACTERS = 1000
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+class Outcome(StrEnum):
+    ACCEPTED = "accepted"
+    INVALID = "invalid"
+    TRUNCATED = "truncated"
+    REFUSED = "refused"
+    REJECTED = "rejected"
+    THROTTLED = "throttled"
+    ACCOUNT_ERROR = "account_error"
+    SERVER_ERROR = "server_error"
+    TIMEOUT = "timeout"
+    NETWORK_ERROR = "network_error"
+    UNKNOWN = "unknown"
+    SUPERSEDED = "superseded"
+
+
+# The model answered, well or badly: for the provider's health, each of these is a success.
+ANSWERED = frozenset({Outcome.ACCEPTED, Outcome.SUPERSEDED, Outcome.INVALID, Outcome.TRUNCATED, Outcome.REFUSED})
+# The fault may be the cell's or the provider's.
+FAULTS = frozenset({Outcome.SERVER_ERROR, Outcome.TIMEOUT, Outcome.NETWORK_ERROR})
+
+
+@dataclass(slots=True)
+class Usage:
+    """Cached tokens are inside the input count, and reasoning tokens inside the output count."""
+
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class Result:
+    outcome: Outcome
+    error: str | None = None
+    http_status: int | None = None
+    body: bytes | None = None
+    is_redacted: bool = False
+    text: str | None = None
+    answer_json: str | None = None
+    finish_reason: str | None = None
+    served_model: str | None = None
+    request_id: str | None = None
+    usage: Usage | None = None
+    is_unbilled: bool = False
+    concerns_one_model: bool = False
+    retry_after_s: float | None = None
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+
+
+def storable(text: str) -> str:
+    """Puts U+FFFD for what a Postgres text column cannot hold."""
+    return text if text.isascii() and "\x00" not in text else _UNSTORABLE.sub("\ufffd", text)
+
+
+def short_text(value: object, limit: int = 200) -> str | None:
+    return storable(value[:limit]) if isinstance(value, str) else None
+
+
+def token_count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**31 else None
