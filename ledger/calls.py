@@ -1,0 +1,38 @@
+"""What passes between the ledger and a worker."""
+
+from dataclasses import dataclass
+
+from callsheet.providers.outcomes import Result
+
+
+@dataclass(slots=True)
+class Attempt:
+    id: int
+    cell_id: int
+    lane_id: int
+    arm_id: int
+    item_id: int
+    number: int
+    model: str
+    estimated_tokens: int
+    started_at: float  # on the database's clock
+
+
+@dataclass(slots=True)
+class Call:
+    """A committed attempt that is still to be sent."""
+
+    attempt: Attempt
+    leave_at: float  # on this process's monotonic clock
+    pieces: list[bytes]
+    size_bytes: int
+    sha256: bytes
+    schema: bytes | None
+
+
+@dataclass(slots=True)
+class Ending:
+    attempt: Attempt
+    result: Result
+    duration_s: float
+    was_sent: bool = True

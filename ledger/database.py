@@ -1,0 +1,185 @@
+"""Connections to the ledger, and its version."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self
+
+import asyncpg
+
+if TYPE_CHECKING:
+    Connection = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+REVISION = "0001"
+MIN_SERVER_VERSION = 15
+MAX_CONNECTIONS = 10
+CONNECT_TIMEOUT_S = 10
+WORKER_TIMEOUT_S = 60
+
+_PASSING_FAULTS = (
+    ConnectionError,
+    TimeoutError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.InvalidTransactionStateError,
+    asyncpg.PostgresSystemError,
+    asyncpg.InternalClientError,
+)
+
+# A frozen worker must not keep its locks. And these statements are planned once, often while the tables are
+# still empty, so the planner is left only the index lookups that stay right at any size.
+WORKER_SETTINGS = """
+    SET LOCAL idle_in_transaction_session_timeout = '8s'; SET LOCAL plan_cache_mode = force_generic_plan;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
+"""
+
+
+class LedgerError(Exception):
+    """The database cannot serve as a ledger."""
+
+
+class LedgerUnavailable(LedgerError):
+    """Trying again later may work. A commit that was under way may or may not have happened."""
+
+
+class NotFound(Exception):
+    pass
+
+
+class Database:
+    def __init__(self, url: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
+        self.url = url
+        self._pool = pool
+        # Submissions queue here, so that they never take every connection.
+        self.long_transactions = asyncio.Semaphore(MAX_CONNECTIONS // 2)
+        self._begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off;"
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, url: str) -> AsyncIterator[Self]:
+        """Creates or upgrades the ledger if it needs that."""
+        url = _plain_url(url)
+        pool = await asyncpg.create_pool(
+            url,
+            min_size=0,
+            max_size=MAX_CONNECTIONS,
+            timeout=CONNECT_TIMEOUT_S,
+            reset=_keep_session,
+            server_settings={"application_name": "callsheet"},
+        )
+        try:
+            database = cls(url, pool)
+            await database._prepare()
+            yield database
+        finally:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(pool.close(), 2)
+            pool.terminate()
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        try:
+            connection = await self._pool.acquire()
+        except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            raise LedgerUnavailable(f"cannot connect to the database: {_describe(error)}") from error
+        try:
+            yield connection
+        except BaseException as error:
+            was_closed = True
+            # Closing ends any transaction, and cannot hang as a rollback over a dead link would.
+            with suppress(asyncpg.InterfaceError):
+                was_closed = connection.is_closed()
+                if not isinstance(error, NotFound) or connection.is_in_transaction():
+                    connection.terminate()
+            if isinstance(error, _PASSING_FAULTS) or (was_closed and isinstance(error, Exception)):
+                raise LedgerUnavailable(f"the database is not available: {_describe(error)}") from error
+            raise
+        finally:
+            await self._pool.release(connection)
+
+    @asynccontextmanager
+    async def transaction(self, settings: str = "") -> AsyncIterator[Connection]:
+        async with self.connection() as connection:
+            await connection.execute(self._begin + settings)
+            yield connection
+            await connection.execute("COMMIT")
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Connection]:
+        """Read-only, and consistent across statements."""
+        async with self.connection() as connection:
+            await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")
+            yield connection
+            await connection.execute("ROLLBACK")
+
+    @asynccontextmanager
+    async def worker_transaction(self) -> AsyncIterator[Connection]:
+        try:
+            async with asyncio.timeout(WORKER_TIMEOUT_S), self.transaction(WORKER_SETTINGS) as connection:
+                yield connection
+        except TimeoutError as error:
+            raise LedgerUnavailable(f"the database did not answer within {WORKER_TIMEOUT_S} s") from error
+
+    async def _prepare(self) -> None:
+        async with self.connection() as connection:
+            version = connection.get_server_version().major
+            encoding, commits, exists = await one(
+                connection,
+                "SELECT current_setting('server_encoding'), current_setting('synchronous_commit'),"
+                " to_regclass('ledger.alembic_version') IS NOT NULL",
+            )
+            revision = exists and await connection.fetchval("SELECT version_num FROM ledger.alembic_version")
+        if version < MIN_SERVER_VERSION:
+            raise LedgerError(f"the database is PostgreSQL {version}; Callsheet needs {MIN_SERVER_VERSION} or later")
+        if encoding != "UTF8":
+            raise LedgerError(f"the database's encoding is {encoding}; create one with ENCODING 'UTF8'")
+        if revision and revision > REVISION:
+            raise LedgerError(f"a newer Callsheet wrote this ledger (revision {revision}); upgrade Callsheet")
+        if commits == "off":
+            self._begin += "SET LOCAL synchronous_commit = on;"
+        if revision != REVISION:
+            await asyncio.to_thread(_migrate, self.url)
+
+
+def _plain_url(url: str) -> str:
+    """Drops the driver from a SQLAlchemy URL."""
+    if not re.match(r"postgres(ql)?(\+\w+)?://", url):
+        raise LedgerError("the database URL must start with postgresql://")
+    return re.sub(r"^(\w+)\+\w+", r"\1", url)
+
+
+async def one(connection: Connection, statement: str, *arguments: object) -> asyncpg.Record:
+    (row,) = await connection.fetch(statement, *arguments)
+    return row
+
+
+def columns(rows: Iterable[Sequence[Any]], count: int) -> list[Sequence[Any]]:
+    """Rows as one array a column, for unnest."""
+    return list(zip(*rows, strict=True)) or [()] * count
+
+
+def _migrate(url: str) -> None:
+    # Imported here because they take longer to load than most commands take to run.
+    from alembic import command, config
+    from sqlalchemy.exc import DBAPIError
+
+    alembic = config.Config(attributes={"url": url})
+    alembic.set_main_option("script_location", "callsheet.migrations:.")
+    try:
+        command.upgrade(alembic, "head")
+    except DBAPIError as error:
+        raise LedgerError(f"cannot set up the ledger in this database: {error.orig}") from error
+
+
+async def _keep_session(_: object) -> None:
+    """Settings are all local to a transaction, so a released connection needs no reset."""
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) or type(error).__name__

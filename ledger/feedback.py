@@ -1,0 +1,66 @@
+"""What the endings of attempts say about their provider: its pace, its health and whether to pause it."""
+
+from callsheet.ledger.calls import Ending
+from callsheet.ledger.gauge import Gauge
+from callsheet.ledger.quota import LockedQuota
+from callsheet.providers.outcomes import ANSWERED, FAULTS, Outcome
+
+WHOLE_PROVIDER = ""
+_PROMPT_SHARE_OF_TIMEOUT = 0.2
+
+
+class Feedback:
+    def __init__(self, locked: LockedQuota) -> None:
+        self._config, self._quota, self._now = locked.config, locked.quota, locked.now
+        self.excused_cells: list[int] = []
+        self.pauses: dict[str, str] = {}  # a reason for each model, or for the whole provider
+
+    def note(self, ending: Ending, *, is_suspect: bool) -> None:
+        attempt, result, now = ending.attempt, ending.result, self._now
+        gauge = self._quota.gauge(attempt.model)
+        gauge.in_flight -= 1
+        gauge.active_at = now
+        gauge.note_limits(now, result)
+        if result.usage:
+            overrun = (result.usage.input_tokens or 0) + (result.usage.output_tokens or 0) - attempt.estimated_tokens
+            self._quota.pace.charge_overrun(now, overrun, self._config.tokens_per_minute)
+            gauge.pace.charge_overrun(now, overrun, gauge.tokens_per_minute)
+
+        if result.outcome in ANSWERED:
+            self._quota.answered_at = now
+            self._quota.count_latency(ending.duration_s)
+            was_prompt = ending.duration_s < _PROMPT_SHARE_OF_TIMEOUT * self._config.timeout_s
+            gauge.note_answer(attempt.id, was_prompt=was_prompt)
+        elif result.outcome is Outcome.ACCOUNT_ERROR:
+            self.pauses.setdefault(attempt.model if result.concerns_one_model else WHOLE_PROVIDER, result.error or "")
+        elif result.outcome is Outcome.THROTTLED:
+            gauge.note_throttled(now, attempt.started_at, result.retry_after_s)
+            self._note_trouble(gauge, ending, may_pause=True)
+        elif result.outcome in FAULTS:
+            self._note_fault(gauge, ending, is_suspect)
+
+    def _note_fault(self, gauge: Gauge, ending: Ending, is_suspect: bool) -> None:
+        attempt, result = ending.attempt, ending.result
+        # A connection that was never made cannot be the item's fault, so there each cell is a witness.
+        witness = -attempt.cell_id if not ending.was_sent else None if is_suspect else attempt.item_id
+        self.excused_cells += gauge.health.fail(attempt.id, attempt.cell_id, attempt.lane_id, witness)
+        if result.outcome is Outcome.TIMEOUT:
+            gauge.note_timeout()
+        if gauge.health.is_outage:
+            gauge.start_probing(self._now)
+            gauge.hold(self._now + (result.retry_after_s or 0))
+        self._note_trouble(gauge, ending, may_pause=gauge.health.is_outage)
+
+    def _note_trouble(self, gauge: Gauge, ending: Ending, *, may_pause: bool) -> None:
+        health, result, limit_s = gauge.health, ending.result, self._config.pause_after_s
+        health.troubled_since = health.troubled_since or self._now
+        health.last_error = result.error
+        if may_pause and (result.retry_after_s or 0) > limit_s:
+            cause = f"it asks for a wait of {result.retry_after_s:,.0f} s"
+        elif may_pause and self._now - health.troubled_since >= limit_s:
+            cause = f"no success for {limit_s:,g} s"
+        else:
+            return
+        is_only_this_model = self._quota.answered_at > self._now - limit_s
+        scope = ending.attempt.model if is_only_this_model else WHOLE_PROVIDER
+        self.pauses.setdefault(scope, f"{cause}; the last error was: {result.error}")

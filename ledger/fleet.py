@@ -1,0 +1,50 @@
+"""The workers' presence, and the attempts that they lost."""
+
+import os
+import socket
+from collections.abc import Collection
+
+from callsheet.ledger.calls import Attempt
+from callsheet.ledger.database import Connection, Database
+from callsheet.ledger.quota import lock_quota
+from callsheet.ledger.sql import statements
+
+SQL = statements("fleet")
+
+SILENT_AFTER_S = 10.0
+RESCUE_BATCH = 2000
+
+
+async def new_worker_id(connection: Connection) -> int:
+    return int(await connection.fetchval(SQL["new_id"]))
+
+
+async def heartbeat(database: Database, worker_id: int, plan_id: int | None, provider_ids: Collection[int]) -> None:
+    async with database.worker_transaction() as connection:
+        await connection.execute(SQL["heartbeat"], worker_id, socket.gethostname(), os.getpid(), plan_id, provider_ids)
+
+
+async def sign_off(database: Database, worker_id: int) -> None:
+    async with database.worker_transaction() as connection:
+        await connection.execute(SQL["sign_off"], worker_id)
+
+
+async def providers_with_work(database: Database, plan_id: int | None) -> set[int]:
+    async with database.worker_transaction() as connection:
+        return {row[0] for row in await connection.fetch(SQL["providers_with_work"], plan_id)}
+
+
+async def overdue(database: Database) -> list[tuple[int, Attempt, bool]]:
+    """Attempts to rescue: each with its provider, and whether its worker is silent rather than slow."""
+    async with database.worker_transaction() as connection:
+        rows = await connection.fetch(SQL["flights"], None, SILENT_AFTER_S, RESCUE_BATCH)
+        await connection.execute(SQL["forget_silent"], SILENT_AFTER_S)
+    return [(provider_id, Attempt(*attempt), is_silent) for provider_id, is_silent, *attempt in rows]
+
+
+async def held_by(database: Database, worker_id: int, provider_id: int) -> list[Attempt]:
+    async with database.worker_transaction() as connection:
+        # The lock waits out a claim of this worker whose commit is still under way.
+        await lock_quota(connection, provider_id)
+        rows = await connection.fetch(SQL["flights"], worker_id, SILENT_AFTER_S, None)
+    return [Attempt(*attempt) for provider, _, *attempt in rows if provider == provider_id]

@@ -1,0 +1,99 @@
+"""What the workers have found out about one model of a provider, and how hard they may press it."""
+
+import msgspec
+
+from callsheet.ledger.backoff import probe_wait_s
+from callsheet.ledger.health import Health
+from callsheet.ledger.learner import MIN_ROUND_S, Learner
+from callsheet.ledger.pace import Pace
+from callsheet.providers.outcomes import Result
+
+FIRST_WINDOW = 16
+MAX_WINDOW = 2048
+FORGET_AFTER_S = 120
+_IDLE_S = 5
+_SHORT_WAIT_S = 2
+
+
+class Gauge(msgspec.Struct, omit_defaults=True):
+    in_flight: int = 0
+    window: int = FIRST_WINDOW  # the concurrency, where none is configured
+    hold_until: float = 0
+    probes: int = 0  # above zero, calls go out one at a time
+    probe_at: float = 0
+    active_at: float = 0
+    requests_per_minute: int | None = None  # this and the next are from the provider's headers
+    tokens_per_minute: int | None = None
+    pace: Pace = msgspec.field(default_factory=Pace)
+    learner: Learner = msgspec.field(default_factory=Learner)
+    health: Health = msgspec.field(default_factory=Health)
+
+    @property
+    def free_at(self) -> float:
+        return max(self.hold_until, self.probe_at, self.pace.next_at)
+
+    @property
+    def paced_per_minute(self) -> float | None:
+        learned = self.learner.calls_per_s and 60 * self.learner.calls_per_s
+        return min(filter(None, [learned, self.requests_per_minute]), default=None)
+
+    def idle_s(self, now: float) -> float:
+        return 0 if self.in_flight else now - max(self.active_at, self.free_at)
+
+    def review(self, now: float) -> None:
+        if self.idle_s(now) > _IDLE_S:
+            self.learner.start_afresh(now)
+        elif now >= self.hold_until and self.learner.review(now):
+            self.start_probing(now)
+
+    def room(self, now: float, until: float, at_most: int, *, has_window: bool) -> int:
+        if self.free_at > until:
+            return 0
+        at_most = min(at_most, self.window - self.in_flight) if has_window else at_most
+        return max(0, self.pace.room(now, until, min(at_most, 1) if self.probes else at_most))
+
+    def earliest(self, now: float, tokens: int) -> float:
+        return max(self.hold_until, self.probe_at, self.pace.earliest(now, tokens, self.tokens_per_minute))
+
+    def book(self, at: float, tokens: int) -> None:
+        self.in_flight += 1
+        self.active_at = at
+        self.learner.count_sent(at)
+        self.pace.book(at, tokens, self.paced_per_minute, self.tokens_per_minute)
+        if self.probes:
+            self.probe_at = at + probe_wait_s(self.probes)
+            self.probes += 1
+
+    def start_probing(self, now: float) -> None:
+        if not self.probes:
+            self.probes, self.window = 1, min(self.window, FIRST_WINDOW)
+            self.probe_at = now + probe_wait_s(0)
+
+    def hold(self, until: float) -> None:
+        self.hold_until = max(self.hold_until, until)
+
+    def note_limits(self, now: float, result: Result) -> None:
+        if result.requests_per_minute or result.tokens_per_minute:
+            if not (self.requests_per_minute or self.tokens_per_minute):
+                # The pace now protects the provider, and the 429s of the unpaced start teach nothing.
+                self.window = MAX_WINDOW
+                self.learner.start_afresh(now)
+            self.requests_per_minute, self.tokens_per_minute = (result.requests_per_minute, result.tokens_per_minute)
+
+    def note_answer(self, attempt_id: int, *, was_prompt: bool) -> None:
+        # A server that queues calls answers more slowly as the window grows, which stops the growth in time.
+        if was_prompt and self.window < MAX_WINDOW:
+            self.window += 1
+        if self.health.succeed(attempt_id):
+            self.probes, self.probe_at = 0, 0
+
+    def note_timeout(self) -> None:
+        self.window = max(1, min(self.window, self.in_flight + 1) * 3 // 4)
+
+    def note_throttled(self, now: float, sent_at: float, retry_after_s: float | None) -> None:
+        self.learner.count_throttled(sent_at)
+        if self.learner.is_swamped:
+            self.hold(self.learner.started_at + MIN_ROUND_S)
+        # One short wait among many admitted calls is the cell's alone.
+        if retry_after_s and (retry_after_s > _SHORT_WAIT_S or not self.learner.is_throttling_rare):
+            self.hold(now + retry_after_s)

@@ -1,0 +1,56 @@
+"""Spaces calls evenly under request and token limits. Times are seconds on the database's clock."""
+
+import msgspec
+
+# Calls do not arrive as evenly as they leave, and providers count on arrival.
+MARGIN = 1.02
+_MINUTE_S = 61
+
+
+class Pace(msgspec.Struct, omit_defaults=True):
+    next_at: float = 0
+    gap_s: float = 0
+    minute: list[list[int]] = []  # [second, tokens]
+    minute_tokens: int = 0
+
+    def earliest(self, now: float, tokens: int, tokens_per_minute: float | None) -> float:
+        at = max(now, self.next_at)
+        if tokens_per_minute:
+            # Spacing alone would let a large request on top of a nearly full minute.
+            while self.minute and self.minute[0][0] + _MINUTE_S <= now:
+                self.minute_tokens -= self.minute.pop(0)[1]
+            excess = self.minute_tokens + tokens - tokens_per_minute
+            for second, spent in self.minute:
+                if excess <= 0:
+                    break
+                excess -= spent
+                at = max(at, second + _MINUTE_S)
+        return at
+
+    def book(self, at: float, tokens: int, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
+        minutes = 1 / requests_per_minute if requests_per_minute else 0
+        if tokens_per_minute:
+            minutes = max(minutes, min(tokens / tokens_per_minute, 1))
+            self._log(at, tokens)
+        self.gap_s = 60 * MARGIN * minutes
+        if minutes:
+            self.next_at = at + self.gap_s
+
+    def charge_overrun(self, now: float, tokens: int, tokens_per_minute: float | None) -> None:
+        """For tokens that a call used beyond its estimate."""
+        if tokens_per_minute and tokens > 0:
+            self.next_at = max(self.next_at, now) + 60 * min(tokens / tokens_per_minute, 1)
+            self._log(now, tokens)
+
+    def room(self, now: float, until: float, at_most: int) -> int:
+        """A generous guess of how many calls can leave by then."""
+        start = max(now, self.next_at)
+        if start > until:
+            return 0
+        return min(at_most, 2 + int(2 * (until - start) / self.gap_s)) if self.gap_s else at_most
+
+    def _log(self, at: float, tokens: int) -> None:
+        if not self.minute or self.minute[-1][0] < int(at):
+            self.minute.append([int(at), 0])
+        self.minute[-1][1] += tokens
+        self.minute_tokens += tokens

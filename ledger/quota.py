@@ -1,0 +1,92 @@
+"""A provider's quota row. Holding its lock is what makes limits hold across workers."""
+
+import time
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
+
+from callsheet.ledger.database import Connection, one
+from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
+from callsheet.ledger.pace import Pace
+from callsheet.ledger.sql import statements
+from callsheet.providers.config import Provider
+
+SQL = statements("quota")
+
+LATENCY_BOUNDS_S = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
+LINE_PATIENCE_S = 0.5
+
+
+class Quota(msgspec.Struct, omit_defaults=True):
+    pace: Pace = msgspec.field(default_factory=Pace)
+    gauges: dict[str, Gauge] = {}
+    # Who waits for room, and when each last asked: a plan's own worker by plan id, all other workers as 0.
+    line: dict[int, float] = {}
+    answered_at: float = 0
+    latency_counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
+    latency_sum_s: float = 0
+
+    @property
+    def in_flight(self) -> int:
+        return sum(gauge.in_flight for gauge in self.gauges.values())
+
+    def gauge(self, model: str) -> Gauge:
+        return self.gauges.get(model) or self.gauges.setdefault(model, Gauge())
+
+    def forget_stale(self, now: float) -> None:
+        self.gauges = {model: gauge for model, gauge in self.gauges.items() if gauge.idle_s(now) < FORGET_AFTER_S}
+        self.line = {who: at for who, at in self.line.items() if now - at < LINE_PATIENCE_S}
+
+    def forget_findings(self, model: str) -> None:
+        self.gauges[model] = Gauge(in_flight=self.gauge(model).in_flight)
+
+    def count_latency(self, seconds: float) -> None:
+        self.latency_counts[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
+        self.latency_sum_s += seconds
+
+
+decode_quota = msgspec.json.Decoder(Quota).decode
+
+
+@lru_cache(maxsize=64)
+def decode_config(text: str) -> Provider:
+    return Provider.model_validate_json(text)
+
+
+@dataclass
+class LockedQuota:
+    provider_id: int
+    name: str
+    config: Provider
+    quota: Quota
+    now: float
+    clock_offset_s: float  # the database's clock less this process's monotonic one
+
+    async def save(self, connection: Connection) -> None:
+        await connection.execute(SQL["save"], self.provider_id, msgspec.json.encode(self.quota).decode())
+
+
+async def lock_quota(connection: Connection, provider_id: int) -> LockedQuota:
+    name, config, stored, now = await one(connection, SQL["lock"], provider_id)
+    offset = now - time.monotonic()
+    quota = decode_quota(stored)
+    quota.forget_stale(now)
+    return LockedQuota(provider_id, name, decode_config(config), quota, now, offset)
+
+
+async def register(connection: Connection, name: str, provider: Provider, *, set_limits: bool) -> int:
+    """The id of the provider with this name, protocol and address. `set_limits` makes its entry the ledger's."""
+    identity = name, provider.protocol, provider.base_url
+    config = provider.model_dump_json(exclude_defaults=True)
+    if (row := await connection.fetchrow(SQL["find"], *identity)) is None:
+        await connection.execute(SQL["insert"], *identity, config)
+        row = await one(connection, SQL["find"], *identity)
+    if set_limits and row["config"] != config:
+        locked = await lock_quota(connection, row["id"])
+        locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
+        locked.quota.pace.gap_s = 0
+        await locked.save(connection)
+        await connection.execute(SQL["configure"], row["id"], config)
+    return int(row["id"])

@@ -1,0 +1,91 @@
+"""What becomes of a cell whose attempt was not accepted."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from callsheet.ledger.backoff import retry_wait_s
+from callsheet.ledger.calls import Ending
+from callsheet.ledger.database import Connection, columns
+from callsheet.ledger.sql import statements
+from callsheet.ledger.tallies import Count, Tallies
+from callsheet.providers.outcomes import ANSWERED, FAULTS, Outcome
+
+SQL = statements("setbacks")
+
+MAX_UNKNOWNS = 5
+_MAX_THROTTLED_DOUBLINGS = 3
+
+
+@dataclass(slots=True)
+class Setback:
+    cell_id: int
+    lane_id: int
+    arm_id: int
+    attempts: int = 0
+    spent: int = 0
+    unknowns: int = 0
+    # It failed while other items were answered, so its failures are no sign of an outage.
+    is_suspect: bool = False
+    is_failed: bool = False
+    due_at: float | None = None
+    attempt_id: int | None = None
+    outcome: Outcome = Outcome.UNKNOWN
+    error: str | None = None
+
+    def suffer(self, ending: Ending, max_attempts: int, now: float, jitter: float) -> None:
+        """Fails the cell or sets when it is due. A fault is charged here, and given back if it was an outage."""
+        result = ending.result
+        self.attempts, self.attempt_id = ending.attempt.number, ending.attempt.id
+        self.outcome, self.error = result.outcome, result.error
+        wait_s = 0.0
+        if result.outcome is Outcome.REJECTED:
+            self.is_failed = True
+        elif result.outcome is Outcome.UNKNOWN:
+            self.unknowns += ending.was_sent
+            if self.unknowns >= MAX_UNKNOWNS:
+                self.is_failed, self.error = (True, f"{MAX_UNKNOWNS} attempts ended unseen; the last: {self.error}")
+        elif result.outcome is Outcome.THROTTLED:
+            wait_s = retry_wait_s(min(self.attempts, _MAX_THROTTLED_DOUBLINGS), jitter, result.retry_after_s)
+        elif result.outcome in ANSWERED | FAULTS:
+            self.spent += 1
+            self.is_failed = self.spent >= max_attempts
+            wait_s = retry_wait_s(self.spent, jitter, result.retry_after_s)
+        self.due_at = None if self.is_failed else now + wait_s
+
+
+async def load_setbacks(connection: Connection, cell_ids: Collection[int]) -> dict[int, Setback]:
+    rows = await connection.fetch(SQL["load"], cell_ids, list(FAULTS), list(ANSWERED)) if cell_ids else []
+    return {row["cell_id"]: Setback(*row) for row in rows}
+
+
+async def write_setbacks(connection: Connection, setbacks: Sequence[Setback]) -> None:
+    if rows := [[getattr(setback, name) for name in Setback.__slots__] for setback in setbacks]:
+        await connection.execute(SQL["write"], *columns(rows, len(Setback.__slots__)))
+
+
+async def give_back(connection: Connection, cell_ids: Sequence[int], tallies: Tallies) -> None:
+    """Returns one attempt for each entry, and revives the cells that had run out."""
+    if cell_ids:
+        revived = await connection.fetch(SQL["give_back"], *columns(Counter(cell_ids).items(), 2))
+        tallies.add_rows(revived, Count.FAILED, -1)
+
+
+async def renew_failed(connection: Connection, lane_ids: Sequence[int], tallies: Tallies) -> int:
+    return tallies.add_rows(await connection.fetch(SQL["renew_failed"], lane_ids), Count.FAILED, -1)
+
+
+async def change_allowance(
+    connection: Connection, lane_ids: Sequence[int], max_attempts: int, tallies: Tallies
+) -> None:
+    await connection.execute(SQL["set_allowance"], lane_ids, max_attempts)
+    tallies.add_rows(await connection.fetch(SQL["revive_within"], lane_ids, max_attempts), Count.FAILED, -1)
+    tallies.add_rows(await connection.fetch(SQL["fail_beyond"], lane_ids, max_attempts), Count.FAILED, +1)
+
+
+async def start_over(connection: Connection, groups: Collection[tuple[int, int]], tallies: Tallies) -> None:
+    """For the (lane, arm) groups whose requests were corrected. Calls in flight no longer count for their cells."""
+    if groups:
+        lanes_and_arms = columns(groups, 2)
+        tallies.add_rows(await connection.fetch(SQL["disown_flights"], *lanes_and_arms), Count.RUNNING, -1)
+        tallies.add_rows(await connection.fetch(SQL["renew_groups"], *lanes_and_arms), Count.FAILED, -1)

@@ -1,0 +1,152 @@
+"""The second commit: records how attempts ended, and moves their cells on. Safe to repeat."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from callsheet.ledger.calls import Ending
+from callsheet.ledger.database import Connection, Database, columns
+from callsheet.ledger.feedback import Feedback
+from callsheet.ledger.quota import LockedQuota, lock_quota
+from callsheet.ledger.setbacks import Setback, give_back, load_setbacks, write_setbacks
+from callsheet.ledger.sql import statements
+from callsheet.ledger.tallies import Count, Tallies, lock_lanes
+from callsheet.providers.outcomes import FAULTS, Outcome, Usage
+from callsheet.providers.prices import cost_usd
+
+SQL = statements("settle")
+
+_NO_USAGE = Usage()
+
+
+async def settle(database: Database, provider_id: int, endings: Sequence[Ending], *, is_rescue: bool = False) -> None:
+    """A rescue is an ending that nobody saw: it frees the slot and the cell, and leaves room for a late outcome."""
+    async with database.worker_transaction() as connection:
+        locked = await lock_quota(connection, provider_id)
+        await _Settlement(connection, locked).run(sorted(endings, key=lambda each: each.attempt.id), is_rescue)
+
+
+class _Settlement:
+    def __init__(self, connection: Connection, locked: LockedQuota) -> None:
+        self._connection = connection
+        self._locked = locked
+        self._tallies = Tallies()
+        self._feedback = Feedback(locked)
+        self._rows: list[tuple[object, ...]] = []
+        self._cleared_cells: list[int] = []
+
+    async def run(self, endings: list[Ending], is_rescue: bool) -> None:
+        connection = self._connection
+        lane_ids = {ending.attempt.lane_id for ending in endings}
+        if any(ending.result.outcome in FAULTS for ending in endings):
+            gauges = self._locked.quota.gauges.values()
+            lane_ids.update(lane_id for gauge in gauges for _, lane_id in gauge.health.charges)
+        allowances = await lock_lanes(connection, lane_ids)
+        landed = await connection.fetch(SQL["land"], [ending.attempt.id for ending in endings])
+        is_current = {row["attempt_id"]: row["is_current"] for row in landed}
+
+        if not is_rescue and len(landed) < len(endings):
+            taken_over = await self._settle_late([each for each in endings if each.attempt.id not in is_current])
+            is_current |= {
+                each.attempt.id: False
+                for each in endings
+                if each.attempt.id in is_current and each.attempt.cell_id in taken_over
+            }
+        await self._settle_landed([each for each in endings if each.attempt.id in is_current], is_current, allowances)
+
+        if self._cleared_cells:
+            await connection.execute(SQL["clear_setbacks"], self._cleared_cells)
+        await give_back(connection, self._feedback.excused_cells, self._tallies)
+        if self._rows:
+            await connection.execute(SQL["record"], *columns(self._rows, 21), self._locked.provider_id, is_rescue)
+        for model, reason in self._feedback.pauses.items():
+            await connection.execute(SQL["pause"], self._locked.provider_id, model, reason)
+        await self._tallies.write(connection)
+        await self._locked.save(connection)
+
+    async def _settle_landed(
+        self, endings: list[Ending], is_current: dict[int, bool], allowances: dict[int, int]
+    ) -> None:
+        retried = [
+            e.attempt.cell_id for e in endings if e.attempt.number > 1 and e.result.outcome is not Outcome.ACCEPTED
+        ]
+        earlier = await load_setbacks(self._connection, retried)
+        setbacks = []
+        for ending in endings:
+            attempt = ending.attempt
+            setback = earlier.get(attempt.cell_id)
+            self._feedback.note(ending, is_suspect=bool(setback and setback.is_suspect))
+            # Only the current attempt may move its cell.
+            if not is_current[attempt.id]:
+                self._record(_superseded(ending))
+                continue
+            self._record(ending)
+            self._tallies.add(attempt.lane_id, attempt.arm_id, Count.RUNNING, -1)
+            if ending.result.outcome is Outcome.ACCEPTED:
+                self._tallies.add(attempt.lane_id, attempt.arm_id, Count.ACCEPTED)
+                if attempt.number > 1:
+                    self._cleared_cells.append(attempt.cell_id)
+                continue
+            setback = setback or Setback(attempt.cell_id, attempt.lane_id, attempt.arm_id)
+            setback.suffer(ending, allowances[attempt.lane_id], self._locked.now, random.random())
+            self._tallies.add(attempt.lane_id, attempt.arm_id, Count.FAILED, setback.is_failed)
+            setbacks.append(setback)
+        await write_setbacks(self._connection, setbacks)
+
+    async def _settle_late(self, endings: list[Ending]) -> set[int]:
+        """Endings whose attempts were rescued, or already settled. Returns the cells that they win."""
+        rows = await self._connection.fetch(SQL["late"], [ending.attempt.id for ending in endings])
+        standings = {row["attempt_id"]: row for row in rows}
+        won: set[int] = set()
+        for ending in endings:
+            attempt = ending.attempt
+            if (standing := standings.get(attempt.id)) is None:
+                continue
+            if ending.result.outcome is not Outcome.ACCEPTED or not standing["is_open"] or attempt.cell_id in won:
+                self._record(_superseded(ending), is_late=True)
+                continue
+            won.add(attempt.cell_id)
+            self._record(ending, is_late=True)
+            self._tallies.add(attempt.lane_id, attempt.arm_id, Count.ACCEPTED)
+            self._tallies.add(attempt.lane_id, attempt.arm_id, Count.FAILED, -standing["is_failed"])
+            self._tallies.add(attempt.lane_id, attempt.arm_id, Count.RUNNING, -standing["is_running"])
+        self._cleared_cells += won
+        await self._connection.execute(SQL["disown"], list(won))
+        return won
+
+    def _record(self, ending: Ending, *, is_late: bool = False) -> None:
+        attempt, result = ending.attempt, ending.result
+        usage = result.usage or _NO_USAGE
+        is_accepted = result.outcome is Outcome.ACCEPTED
+        self._rows.append(
+            (
+                attempt.id,
+                attempt.cell_id,
+                attempt.lane_id,
+                attempt.arm_id,
+                is_late,
+                attempt.started_at + ending.duration_s,
+                result.outcome.value,
+                result.error,
+                result.http_status,
+                result.body,
+                result.is_redacted,
+                result.text if is_accepted else None,
+                result.answer_json if is_accepted else None,
+                result.finish_reason,
+                result.served_model,
+                result.request_id,
+                usage.input_tokens,
+                usage.cached_tokens,
+                usage.output_tokens,
+                usage.reasoning_tokens,
+                cost_usd(result, self._locked.config.prices.get(attempt.model)),
+            )
+        )
+
+
+def _superseded(ending: Ending) -> Ending:
+    if ending.result.outcome is not Outcome.ACCEPTED:
+        return ending
+    error = "the cell was accepted, or its request corrected, while this attempt was out"
+    return replace(ending, result=replace(ending.result, outcome=Outcome.SUPERSEDED, error=error))

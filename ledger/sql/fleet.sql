@@ -1,0 +1,38 @@
+-- name: new_id
+SELECT nextval('ledger.workers_id_seq')
+
+-- name: heartbeat
+INSERT INTO ledger.workers (id, host, pid, plan_id, provider_ids, heartbeat_at)
+VALUES ($1, $2, $3, $4, $5, clock_timestamp())
+ON CONFLICT (id) DO UPDATE SET heartbeat_at = excluded.heartbeat_at, provider_ids = excluded.provider_ids
+
+-- name: sign_off
+DELETE FROM ledger.workers WHERE id = $1
+
+-- name: forget_silent
+DELETE FROM ledger.workers WHERE id IN (
+    SELECT id FROM ledger.workers WHERE heartbeat_at < now() - 100 * make_interval(secs => $1) FOR UPDATE SKIP LOCKED
+)
+
+-- name: providers_with_work
+SELECT DISTINCT provider_id FROM ledger.ready_lanes WHERE $1::int IS NULL OR plan_id = $1
+
+-- name: flights
+-- With a worker's id, all that it holds. Without, those that are overdue; but after the database starts,
+-- workers get time to come back with the replies in their hands.
+WITH flight AS (
+    SELECT *, worker_id <> ALL(ARRAY(
+        SELECT id FROM ledger.workers WHERE heartbeat_at > now() - make_interval(secs => $2)
+    )) AS is_silent
+    FROM ledger.flights
+)
+SELECT provider_id, is_silent, attempt_id, cell_id, lane_id, arm_id, item_id, number, model, estimated_tokens,
+       date_part('epoch', started_at)
+FROM flight,
+LATERAL (SELECT number, started_at FROM ledger.attempts WHERE id = flight.attempt_id OFFSET 0) AS attempt,
+LATERAL (SELECT * FROM ledger.cells WHERE id = flight.cell_id OFFSET 0) AS cell
+WHERE coalesce(
+    worker_id = $1::int,
+    (is_silent OR deadline < now()) AND pg_postmaster_start_time() < now() - make_interval(secs => $2)
+)
+LIMIT $3

@@ -1,0 +1,59 @@
+-- name: land
+DELETE FROM ledger.flights WHERE attempt_id = ANY($1::bigint[]) RETURNING attempt_id, is_current
+
+-- name: late
+-- The attempts that have no outcome yet. A cell is open to one if it is not accepted and still wants that request.
+SELECT attempts.id AS attempt_id,
+       coalesce(cell.is_open, false) AS is_open, cell.is_failed, cell.is_running
+FROM ledger.attempts
+LEFT JOIN LATERAL (
+    SELECT setbacks.is_failed, NOT setbacks.is_failed AND setbacks.due_at IS NULL AS is_running,
+           (SELECT sha256 FROM ledger.cells WHERE id = attempts.cell_id) = attempts.sha256
+           AND (SELECT name FROM ledger.providers WHERE id = attempts.provider_id) = (
+               SELECT providers.name FROM ledger.lanes JOIN ledger.providers ON providers.id = lanes.provider_id
+               WHERE lanes.id = setbacks.lane_id) AS is_open
+    FROM ledger.setbacks WHERE cell_id = attempts.cell_id OFFSET 0
+) AS cell ON true
+WHERE attempts.id = ANY($1::bigint[]) AND (SELECT true FROM ledger.outcomes WHERE attempt_id = attempts.id) IS NULL
+
+-- name: disown
+UPDATE ledger.flights SET is_current = false WHERE cell_id = ANY($1::bigint[]) AND is_current
+
+-- name: clear_setbacks
+DELETE FROM ledger.setbacks WHERE cell_id = ANY($1::bigint[])
+
+-- name: record
+WITH ended AS MATERIALIZED (
+    SELECT * FROM unnest(
+        $1::bigint[], $2::bigint[], $3::int[], $4::int[], $5::bool[], $6::float8[], $7::text[], $8::text[],
+        $9::int[], $10::bytea[], $11::bool[], $12::text[], $13::text[], $14::text[], $15::text[], $16::text[],
+        $17::int[], $18::int[], $19::int[], $20::int[], $21::numeric[]
+    ) AS ended (
+        attempt_id, cell_id, lane_id, arm_id, is_late, finished_at, outcome, error,
+        http_status, body, is_redacted, text, answer, finish_reason, served_model, request_id,
+        input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
+    )
+), seen AS (
+    INSERT INTO ledger.outcomes (
+        attempt_id, cell_id, finished_at, outcome, error, http_status, body, is_redacted, text, answer,
+        finish_reason, served_model, request_id, input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
+    )
+    SELECT attempt_id, cell_id, to_timestamp(finished_at), outcome, error, http_status, body, is_redacted, text,
+           answer::jsonb, finish_reason, served_model, request_id,
+           input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
+    FROM ended WHERE NOT $23::bool
+), unseen AS (
+    INSERT INTO ledger.rescues (attempt_id, rescued_at, error) SELECT attempt_id, now(), error FROM ended WHERE $23
+)
+INSERT INTO ledger.outcome_totals AS t
+    (lane_id, arm_id, provider_id, outcome, attempts, late, input_tokens, output_tokens, cost_usd, unknown_costs)
+SELECT lane_id, arm_id, $22, outcome, count(*), count(*) FILTER (WHERE is_late), coalesce(sum(input_tokens), 0),
+       coalesce(sum(output_tokens), 0), coalesce(sum(cost_usd), 0), count(*) - count(cost_usd)
+FROM ended GROUP BY lane_id, arm_id, outcome
+ON CONFLICT (lane_id, arm_id, provider_id, outcome) DO UPDATE
+SET attempts = t.attempts + excluded.attempts, late = t.late + excluded.late,
+    input_tokens = t.input_tokens + excluded.input_tokens, output_tokens = t.output_tokens + excluded.output_tokens,
+    cost_usd = t.cost_usd + excluded.cost_usd, unknown_costs = t.unknown_costs + excluded.unknown_costs
+
+-- name: pause
+INSERT INTO ledger.pauses (provider_id, model, reason) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING

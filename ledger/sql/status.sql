@@ -1,0 +1,73 @@
+-- name: ids
+SELECT id FROM ledger.plans WHERE $1::bigint IS NULL OR id < $1 ORDER BY id DESC LIMIT $2
+
+-- name: lanes
+SELECT lanes.plan_id, plans.name AS plan, hold, created_at, lanes.model, unfinished, recent_cells,
+       date_part('epoch', clock_timestamp() - recent_at) AS idle_s,
+       date_part('epoch', clock_timestamp() - busy_since) AS busy_s,
+       date_part('epoch', now()) AS now, providers.name AS provider, base_url, quota,
+       pause.model AS paused_model, pause.reason AS pause_reason,
+       EXISTS (
+           SELECT FROM ledger.workers
+           WHERE heartbeat_at > now() - make_interval(secs => $2) AND lanes.provider_id = ANY(provider_ids)
+             AND coalesce(workers.plan_id, lanes.plan_id) = lanes.plan_id
+       ) AS has_worker
+FROM ledger.lanes
+JOIN ledger.plans ON plans.id = plan_id
+JOIN ledger.providers ON providers.id = lanes.provider_id
+LEFT JOIN LATERAL (
+    SELECT * FROM ledger.pauses WHERE provider_id = lanes.provider_id AND model IN ('', lanes.model)
+    ORDER BY model LIMIT 1
+) AS pause ON true
+WHERE plan_id = ANY($1::int[])
+ORDER BY lanes.id
+
+-- name: tallies
+SELECT lanes.plan_id, lanes.name AS model, arms.name AS arm, hold = 'cancelled' AS is_cancelled, tallies.*
+FROM ledger.lanes
+JOIN ledger.plans ON plans.id = lanes.plan_id
+JOIN ledger.tallies ON lane_id = lanes.id
+JOIN ledger.arms ON arms.id = arm_id
+WHERE lanes.plan_id = ANY($1::int[])
+ORDER BY lane_id, arm_id
+
+-- name: totals
+SELECT plan_id, outcome_totals.*
+FROM ledger.lanes JOIN ledger.outcome_totals ON lane_id = lanes.id
+WHERE plan_id = ANY($1::int[])
+
+-- name: failures
+WITH kind AS (
+    SELECT lane_id, arm_id, outcome, count(*) AS cells, min(cell_id) AS example_id
+    FROM ledger.setbacks
+    WHERE is_failed AND lane_id = ANY(ARRAY(SELECT id FROM ledger.lanes WHERE plan_id = $1))
+    GROUP BY lane_id, arm_id, outcome
+)
+SELECT model, arm, outcome, kind.cells, item AS example_item, error AS example_error
+FROM kind, LATERAL (SELECT * FROM public.cells WHERE cell_id = example_id OFFSET 0) AS example
+ORDER BY kind.cells DESC, lane_id, arm_id, outcome
+
+-- name: watched_ids
+-- The plans that get metrics of their own: unfinished ones first, then the newest.
+SELECT id FROM ledger.plans
+ORDER BY hold IS DISTINCT FROM 'cancelled' AND id IN (SELECT plan_id FROM ledger.lanes WHERE is_open) DESC, id DESC
+LIMIT $1
+
+-- name: fleet_tallies
+SELECT hold = 'cancelled' AS is_cancelled, sum(planned)::bigint AS planned, sum(running)::bigint AS running,
+       sum(accepted)::bigint AS accepted, sum(failed)::bigint AS failed
+FROM ledger.tallies JOIN ledger.lanes ON lanes.id = lane_id JOIN ledger.plans ON plans.id = plan_id
+GROUP BY 1
+
+-- name: fleet_totals
+SELECT providers.name AS provider, outcome, sum(attempts) AS attempts, sum(input_tokens) AS input_tokens,
+       sum(output_tokens) AS output_tokens, sum(cost_usd) AS cost_usd
+FROM ledger.outcome_totals JOIN ledger.providers ON providers.id = provider_id
+GROUP BY 1, 2
+
+-- name: fleet_providers
+SELECT name, config, quota, EXISTS (SELECT FROM ledger.pauses WHERE provider_id = providers.id) AS is_paused
+FROM ledger.providers ORDER BY id
+
+-- name: live_workers
+SELECT count(*) FROM ledger.workers WHERE heartbeat_at > now() - make_interval(secs => $1)

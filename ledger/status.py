@@ -1,0 +1,200 @@
+"""Where plans stand, read from running totals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from math import exp
+from typing import Literal, Self
+
+import asyncpg
+from pydantic import BaseModel
+
+from callsheet.ledger.control import find_plan
+from callsheet.ledger.database import Connection, Database
+from callsheet.ledger.fleet import SILENT_AFTER_S
+from callsheet.ledger.quota import decode_quota
+from callsheet.ledger.sql import statements
+from callsheet.ledger.tallies import RATE_MEMORY_S
+from callsheet.providers.outcomes import Outcome
+
+SQL = statements("status")
+
+PlanState = Literal["running", "paused", "completed", "cancelled"]
+_NOTABLE_HOLD_S = 5
+_ON_REQUEST = "paused on request"
+
+
+class CellCounts(BaseModel):
+    pending: int
+    running: int
+    accepted: int
+    failed: int
+    cancelled: int
+
+    @classmethod
+    def of(cls, tallies: Iterable[asyncpg.Record]) -> Self:
+        counts = dict.fromkeys(cls.model_fields, 0)
+        for row in tallies:
+            for state in ("running", "accepted", "failed"):
+                counts[state] += row[state]
+            waiting = row["planned"] - row["running"] - row["accepted"] - row["failed"]
+            counts["cancelled" if row["is_cancelled"] else "pending"] += waiting
+        return cls(**counts)
+
+
+class Group(BaseModel):
+    model: str
+    arm: str
+    cells: CellCounts
+    attempts: dict[Outcome, int]
+
+
+class PlanStatus(BaseModel):
+    id: int
+    name: str
+    state: PlanState
+    created_at: datetime
+    planned: int
+    cells: CellCounts
+    attempts: dict[Outcome, int]
+    input_tokens: int
+    output_tokens: int
+    spend_usd: Decimal
+    attempts_of_unknown_cost: int
+    cells_per_s: float
+    time_left_s: float | None
+    paused_reason: str | None
+    notices: list[str]
+    groups: list[Group]
+
+    @property
+    def is_paused_on_request(self) -> bool:
+        return self.paused_reason == _ON_REQUEST
+
+
+class Failure(BaseModel):
+    model: str
+    arm: str
+    outcome: Outcome
+    cells: int
+    example_item: str
+    example_error: str | None
+
+
+async def plan_status(database: Database, name: str) -> PlanStatus:
+    async with database.snapshot() as connection:
+        (status,) = await statuses(connection, [(await find_plan(connection, name))["id"]])
+    return status
+
+
+async def list_plans(database: Database, *, before: int | None = None, limit: int) -> list[PlanStatus]:
+    """Newest first."""
+    async with database.snapshot() as connection:
+        return await statuses(connection, [row["id"] for row in await connection.fetch(SQL["ids"], before, limit)])
+
+
+async def failures(database: Database, name: str) -> list[Failure]:
+    async with database.snapshot() as connection:
+        rows = await connection.fetch(SQL["failures"], (await find_plan(connection, name))["id"])
+    return [Failure(**row) for row in rows]
+
+
+async def providers_needed(database: Database, name: str) -> list[str]:
+    """Those with unfinished cells of the plan."""
+    async with database.snapshot() as connection:
+        lanes = await connection.fetch(SQL["lanes"], [(await find_plan(connection, name))["id"]], SILENT_AFTER_S)
+    return sorted({lane["provider"] for lane in lanes if lane["unfinished"]})
+
+
+async def statuses(connection: Connection, plan_ids: Sequence[int]) -> list[PlanStatus]:
+    lanes = _by_plan(await connection.fetch(SQL["lanes"], plan_ids, SILENT_AFTER_S))
+    tallies = _by_plan(await connection.fetch(SQL["tallies"], plan_ids))
+    totals = _by_plan(await connection.fetch(SQL["totals"], plan_ids))
+    return [_status(lanes[plan_id], tallies[plan_id], totals[plan_id]) for plan_id in plan_ids]
+
+
+def _by_plan(rows: list[asyncpg.Record]) -> dict[int, list[asyncpg.Record]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row["plan_id"]].append(row)
+    return grouped
+
+
+def _status(lanes: list[asyncpg.Record], tallies: list[asyncpg.Record], totals: list[asyncpg.Record]) -> PlanStatus:
+    plan, cells = lanes[0], CellCounts.of(tallies)
+    open_lanes = [lane for lane in lanes if lane["unfinished"]]
+    notices = list(dict.fromkeys(filter(None, map(_notice, open_lanes))))
+    state: PlanState = "running"
+    paused_reason = None
+    if plan["hold"] == "cancelled":
+        state, notices = "cancelled", []
+    elif not open_lanes:
+        state = "completed"
+    elif plan["hold"] == "paused":
+        state, paused_reason, notices = "paused", _ON_REQUEST, []
+    elif all(lane["pause_reason"] is not None for lane in open_lanes):
+        state, paused_reason, notices = "paused", "; ".join(notices), []
+
+    rates = [_rate(lane) for lane in open_lanes] if state == "running" else []
+    # Models run side by side, so the slowest sets the end.
+    times_left = [lane["unfinished"] / rate for lane, rate in zip(open_lanes, rates, strict=False) if rate > 1e-4]
+    by_group = defaultdict(list)
+    for row in totals:
+        by_group[row["lane_id"], row["arm_id"]].append(row)
+    return PlanStatus(
+        id=plan["plan_id"],
+        name=plan["plan"],
+        state=state,
+        created_at=plan["created_at"],
+        planned=sum(row["planned"] for row in tallies),
+        cells=cells,
+        attempts=_attempts(totals),
+        input_tokens=sum(row["input_tokens"] for row in totals),
+        output_tokens=sum(row["output_tokens"] for row in totals),
+        spend_usd=sum((row["cost_usd"] for row in totals), Decimal(0)),
+        attempts_of_unknown_cost=sum(row["unknown_costs"] - row["late"] for row in totals),
+        cells_per_s=round(sum(rates), 3),
+        time_left_s=round(max(times_left), 1) if times_left else None,
+        paused_reason=paused_reason,
+        notices=notices,
+        groups=[
+            Group(
+                model=row["model"],
+                arm=row["arm"],
+                cells=CellCounts.of([row]),
+                attempts=_attempts(by_group[row["lane_id"], row["arm_id"]]),
+            )
+            for row in tallies
+        ],
+    )
+
+
+def _attempts(totals: list[asyncpg.Record]) -> dict[Outcome, int]:
+    counts: Counter[str] = Counter()
+    for row in totals:
+        counts[row["outcome"]] += row["attempts"]
+        counts[Outcome.UNKNOWN] -= row["late"]
+    return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
+
+
+def _rate(lane: asyncpg.Record) -> float:
+    if not lane["busy_s"] or lane["busy_s"] <= 0 or lane["pause_reason"] is not None:
+        return 0
+    remembered_s = RATE_MEMORY_S * (1 - exp(-lane["busy_s"] / RATE_MEMORY_S))
+    return float(lane["recent_cells"] * exp(-lane["idle_s"] / RATE_MEMORY_S) / remembered_s)
+
+
+def _notice(lane: asyncpg.Record) -> str | None:
+    provider = f"provider {lane['provider']!r}"
+    model = f"model {lane['model']!r} of {provider}"
+    if lane["pause_reason"] is not None:
+        return f"{model if lane['paused_model'] else provider} is paused: {lane['pause_reason']}"
+    if not lane["has_worker"]:
+        return f"no worker can serve {provider} at {lane['base_url']}"
+    if gauge := decode_quota(lane["quota"]).gauges.get(lane["model"]):
+        if gauge.probes:
+            return f"{model} is not answering and is being probed: {gauge.health.last_error}"
+        if gauge.hold_until > lane["now"] + _NOTABLE_HOLD_S:
+            return f"{model} has asked for a wait: {gauge.health.last_error}"
+    return None

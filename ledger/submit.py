@@ -1,0 +1,145 @@
+"""Stores a plan, or what a submission adds to it, in one transaction."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Literal
+
+import anyio.to_thread
+from pydantic import BaseModel
+
+from callsheet.ledger.database import Connection, Database, columns, one
+from callsheet.ledger.ingest import Ingest, Parts
+from callsheet.ledger.quota import register
+from callsheet.ledger.setbacks import change_allowance, start_over
+from callsheet.ledger.sql import statements
+from callsheet.ledger.tallies import Tallies, lock_plan_lanes
+from callsheet.prompts.design import Design, resolve
+from callsheet.prompts.expansion import Expansion
+from callsheet.prompts.files import PlanSource
+from callsheet.prompts.intake import Draft, take_in
+from callsheet.prompts.problems import Conflict, Problems
+from callsheet.prompts.revision import Corrections, corrections
+from callsheet.prompts.values import decode, encode, labels_of
+from callsheet.providers.config import Provider, encoders
+
+SQL = statements("submit")
+
+
+class Receipt(BaseModel):
+    name: str
+    change: Literal["created", "extended", "updated", "unchanged"]
+    planned: int
+    added: int
+    corrected: int
+    unused_items: int
+
+
+async def submit(database: Database, source: PlanSource, providers: Mapping[str, Provider]) -> Receipt:
+    """Raises BadInput, and then has stored nothing."""
+    draft = await anyio.to_thread.run_sync(take_in, source, encoders(providers))
+    with closing(draft):
+        names = sorted({model.provider for model in draft.design.plan.models.values()})
+        used = {name: providers[name] for name in names}
+        if draft.problems:
+            await anyio.to_thread.run_sync(Expansion(draft).check)
+        async with database.long_transactions, database.transaction() as connection:
+            await connection.execute(SQL["lock_name"], draft.design.plan.name)
+            receipt = await _store(connection, draft, used)
+    # Apart, because a provider's lock must not be taken after a lane's.
+    for name, provider in used.items():
+        async with database.transaction() as connection:
+            await register(connection, name, provider, set_limits=True)
+    return receipt
+
+
+async def _store(connection: Connection, draft: Draft, providers: Mapping[str, Provider]) -> Receipt:
+    design, plan = draft.design, draft.design.plan
+    stored = await connection.fetchrow(SQL["find_plan"], plan.name)
+    conflicts, tallies, corrected = Problems(Conflict), Tallies(), Corrections()
+    is_same = stored is not None and stored["sha256"] == draft.sha256
+    if stored and not is_same:
+        if stored["hold"] == "cancelled":
+            conflicts.add("name", "this plan is cancelled; reopen it with `retry --cancelled`, or use a new name")
+        corrected = await _corrections(connection, stored["id"], _design_of(stored["spec"]), design, conflicts)
+
+    plan_id = stored["id"] if stored else await connection.fetchval(SQL["insert_plan"], plan.name)
+    added = changed = 0
+    if not is_same:
+        parts = await _insert_parts(connection, plan_id, design, providers)
+        ingest = Ingest(connection, draft, parts, corrected, conflicts, tallies, is_known=stored is not None)
+        await ingest.run()
+        added, changed = ingest.added, ingest.corrected
+
+    # Locked last and briefly, so that a plan runs on while it is being extended.
+    lane_ids = await lock_plan_lanes(connection, plan_id)
+    if not is_same:
+        await ingest.publish()
+        groups = await connection.fetch(SQL["groups"], plan_id)
+        restarted = [(g["lane_id"], g["arm_id"]) for g in groups if corrected.covers(g["model"], g["arm"])]
+        await start_over(connection, restarted, tallies)
+    is_new_allowance = stored is not None and stored["max_attempts"] != plan.max_attempts
+    if is_new_allowance:
+        await change_allowance(connection, lane_ids, plan.max_attempts, tallies)
+    moved = await connection.fetch(SQL["point_lanes"], plan_id, *await _lane_columns(connection, design, providers))
+    await tallies.write(connection)
+    await connection.execute(SQL["update_plan"], plan_id, plan.as_json(), draft.sha256)
+
+    is_updated = changed or moved or is_new_allowance or (stored and stored["spec"] != plan.as_json())
+    return Receipt(
+        name=plan.name,
+        change="created" if not stored else "extended" if added else "updated" if is_updated else "unchanged",
+        planned=draft.cells.total(),
+        added=added,
+        corrected=changed,
+        unused_items=draft.unused_items,
+    )
+
+
+def _design_of(spec: bytes) -> Design:
+    header = decode(spec.decode())
+    return resolve(header, {model["provider"] for model in header["models"].values()}, Problems())
+
+
+async def _corrections(
+    connection: Connection, plan_id: int, old: Design, new: Design, conflicts: Problems
+) -> Corrections:
+    wanted = corrections(old, new, (), Problems())
+    if wanted != Corrections():
+        # No response may be accepted between this check and the commit.
+        await lock_plan_lanes(connection, plan_id)
+    groups = await connection.fetch(SQL["groups"], plan_id)
+    return corrections(old, new, [(g["model"], g["arm"]) for g in groups if g["accepted"]], conflicts)
+
+
+async def _lane_columns(connection: Connection, design: Design, providers: Mapping[str, Provider]) -> list[object]:
+    ids = {name: await register(connection, name, provider, set_limits=False) for name, provider in providers.items()}
+    return [*columns([(name, ids[model.provider], model.model) for name, model in design.plan.models.items()], 3)]
+
+
+async def _insert_parts(
+    connection: Connection, plan_id: int, design: Design, providers: Mapping[str, Provider]
+) -> Parts:
+    lanes = await _lane_columns(connection, design, providers)
+    await connection.execute(SQL["insert_lanes"], plan_id, *lanes, design.plan.max_attempts)
+    arms = [(arm.name, arm.prompt_name, encode(labels_of(arm.labels)).decode()) for arm in design.arms.values()]
+    await connection.execute(SQL["insert_arms"], plan_id, *columns(arms, 3))
+
+    contrasts, kept = {}, set()
+    for contrast_id, name, arm_names, may_differ in await connection.fetch(SQL["contrasts"], plan_id):
+        contrast = design.contrasts.get(name)
+        if contrast and (contrast.arms, contrast.may_differ) == (arm_names, may_differ):
+            contrasts[name] = contrast_id
+            kept.add(name)
+        else:
+            await connection.execute(SQL["delete_contrast"], contrast_id)
+    for name, contrast in design.contrasts.items():
+        if name not in kept:
+            row = await one(connection, SQL["insert_contrast"], plan_id, name, contrast.arms, contrast.may_differ)
+            contrasts[name] = row["id"]
+    return Parts(
+        plan_id,
+        lanes={row["name"]: row["id"] for row in await connection.fetch(SQL["lanes"], plan_id)},
+        arms={row["name"]: row["id"] for row in await connection.fetch(SQL["arms"], plan_id)},
+        contrasts=contrasts,
+        audited_contrasts=frozenset(kept),
+    )
