@@ -22,7 +22,7 @@ lint: install tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	cd .tree && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+	cd .tree && ../$(BIN)/lint-imports --no-cache --no-logo ../pyproject.toml
 
 # mypy and import-linter need the folders laid out as the wheel installs them.
 tree:

@@ -113,9 +113,7 @@ def peer_python() -> Path:
     """The interpreter of the peer's environment, which is built when it is missing or out of date."""
     venv = HERE / ".peers" / "lm-deluge"
     python, installed = venv / "bin" / "python", venv / "installed.txt"
-    if not (
-        python.exists() and installed.exists() and installed.read_text() == PEER_REQUIREMENTS.read_text()
-    ):
+    if not (python.exists() and installed.exists() and installed.read_text() == PEER_REQUIREMENTS.read_text()):
         print("Installing lm-deluge in its own environment", file=sys.stderr)
         _run([sys.executable, "-m", "venv", "--clear", venv])
         _run([python, "-m", "pip", "install", "--quiet", "--requirement", PEER_REQUIREMENTS])

@@ -62,8 +62,7 @@ def write_plan(path: Path, *, calls: int, texts: int, text_bytes: int) -> None:
         "name": "throughput",
         "seed": 7,
         "models": {
-            name: {"provider": PROVIDER, "model": name, "max_output_tokens": MAX_OUTPUT_TOKENS}
-            for name in models
+            name: {"provider": PROVIDER, "model": name, "max_output_tokens": MAX_OUTPUT_TOKENS} for name in models
         },
         "prompts": {"review": {"messages": messages(TEMPLATE), "schema": SCHEMA}},
         "arms": arms,

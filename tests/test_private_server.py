@@ -57,9 +57,7 @@ def psql(url, statement, user=None, **options):
     if user:
         entry = pwd.getpwnam(user)
         options |= {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
-    return subprocess.run(
-        ["psql", "-XAtc", statement, url], capture_output=True, text=True, cwd="/", **options
-    )
+    return subprocess.run(["psql", "-XAtc", statement, url], capture_output=True, text=True, cwd="/", **options)
 
 
 def python(script, *arguments, **options):

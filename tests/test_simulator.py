@@ -210,9 +210,7 @@ async def test_the_request_limit_is_a_share_of_the_window(simulator, post):
     simulator.behaviour = Behaviour(requests_per_minute=600, window_s=0.5)
     responses = await asyncio.gather(*(post() for _ in range(7)))
     assert Counter(response.status for response in responses) == {200: 5, 429: 2}
-    assert sorted(response.headers["x-ratelimit-remaining-requests"] for response in responses) == list(
-        "0001234"
-    )
+    assert sorted(response.headers["x-ratelimit-remaining-requests"] for response in responses) == list("0001234")
     refused = next(response for response in responses if response.status == 429)
     assert refused.headers["x-ratelimit-limit-requests"] == "600"
     assert refused.headers["retry-after"] == "1"

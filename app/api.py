@@ -1,0 +1,58 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, Depends, FastAPI, Response
+from fastapi.responses import RedirectResponse
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from callsheet.app import plans, rows
+from callsheet.app.guard import Guard
+from callsheet.app.metrics import exposition
+from callsheet.app.problems import MEDIA_TYPE, ProblemDetails, answer_with_problems
+from callsheet.app.state import Ledger
+from callsheet.ledger.database import Database
+from callsheet.ledger.overview import overview
+from callsheet.providers.config import Provider
+
+router = APIRouter(tags=["service"])
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(database: Ledger) -> Response:
+    return Response(exposition(await overview(database)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/healthz")
+async def is_alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+async def is_ready(database: Ledger) -> dict[str, str]:
+    """503 while the database is out of reach."""
+    async with database.snapshot():
+        return {"status": "ok"}
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> Response:
+    return RedirectResponse("docs")
+
+
+def create_app(database: Database, providers: dict[str, Provider], token: str, *, is_loopback: bool) -> FastAPI:
+    app = FastAPI(
+        title="Callsheet",
+        version=version("callsheet"),
+        redoc_url=None,
+        responses={"4XX": {"model": ProblemDetails, "description": f"A problem, as {MEDIA_TYPE}"}},
+        # Only so that /docs offers a field for the token; Guard checks it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+    )
+    app.state.database, app.state.providers = database, providers
+    app.add_middleware(Guard, token=token, is_loopback=is_loopback)
+    answer_with_problems(app)
+    for each in (plans.router, rows.router, router):
+        app.include_router(each)
+    return app

@@ -1,0 +1,114 @@
+"""Routes that submit, show and steer plans."""
+
+from typing import Annotated
+
+import anyio.to_thread
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from callsheet.app.state import Ledger, Providers
+from callsheet.app.upload import MEDIA_TYPES, uploaded_plan
+from callsheet.ledger import control
+from callsheet.ledger.status import Failure, PlanStatus, failures, list_plans, plan_status
+from callsheet.ledger.submit import Receipt, submit
+from callsheet.prompts.check import Summary, check
+from callsheet.providers.config import encoders
+
+router = APIRouter(prefix="/plans", tags=["plans"])
+
+
+class Parameters(BaseModel, extra="forbid"):
+    """A misspelt parameter is refused: ignoring it could spend money or return the wrong rows."""
+
+
+class Paging(Parameters):
+    cursor: int | None = Field(None, ge=0, lt=2**62, description="`next_cursor` of the page before")
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class Submitting(Parameters):
+    dry_run: bool = Field(False, description="Validate and audit only")
+
+
+class Retrying(Parameters):
+    cancelled: bool = Field(False, description="Also reopen a cancelled plan")
+
+
+class Submitted(Receipt, PlanStatus):
+    pass
+
+
+class Retried(PlanStatus):
+    retried: int
+
+
+class PlanPage(BaseModel):
+    items: list[PlanStatus]
+    next_cursor: int | None
+
+
+@router.post(
+    "",
+    status_code=201,
+    responses={200: {"description": "Known, extended, or a dry run", "model": Submitted | Summary}},
+    openapi_extra={
+        "requestBody": {"required": True, "content": {each: {"schema": {}} for each in list(MEDIA_TYPES)[:3]}}
+    },
+)
+async def submit_plan(
+    request: Request, response: Response, database: Ledger, providers: Providers, query: Annotated[Submitting, Query()]
+) -> Submitted | Summary:
+    """JSON, YAML, or NDJSON with the plan on line 1 and an item on each further line. All or nothing."""
+    source = uploaded_plan(request)
+    response.status_code = 200
+    if query.dry_run:
+        return await anyio.to_thread.run_sync(check, source, encoders(providers))
+    receipt = await submit(database, source, providers)
+    if receipt.change == "created":
+        response.status_code, response.headers["Location"] = 201, f"/plans/{receipt.name}"
+    return Submitted(**dict(receipt) | dict(await plan_status(database, receipt.name)))
+
+
+@router.get("")
+async def get_plans(database: Ledger, query: Annotated[Paging, Query()]) -> PlanPage:
+    """Newest first."""
+    plans = await list_plans(database, before=query.cursor, limit=query.limit + 1)
+    shown = plans[: query.limit]
+    return PlanPage(items=shown, next_cursor=shown[-1].id if len(plans) > query.limit else None)
+
+
+@router.get("/{name}")
+async def get_plan(name: str, database: Ledger) -> PlanStatus:
+    return await plan_status(database, name)
+
+
+@router.get("/{name}/failures")
+async def get_failures(name: str, database: Ledger) -> list[Failure]:
+    """Failed cells by model, arm and outcome, each kind with an example."""
+    return await failures(database, name)
+
+
+@router.post("/{name}/pause")
+async def pause(name: str, database: Ledger) -> PlanStatus:
+    await control.pause(database, name)
+    return await plan_status(database, name)
+
+
+@router.post("/{name}/resume")
+async def resume(name: str, database: Ledger) -> PlanStatus:
+    """Also lifts the pauses of the plan's providers."""
+    await control.resume(database, name)
+    return await plan_status(database, name)
+
+
+@router.post("/{name}/cancel")
+async def cancel(name: str, database: Ledger) -> PlanStatus:
+    await control.cancel(database, name)
+    return await plan_status(database, name)
+
+
+@router.post("/{name}/retry")
+async def retry(name: str, database: Ledger, query: Annotated[Retrying, Query()]) -> Retried:
+    """Gives failed cells a new allowance."""
+    retried = await control.retry(database, name, cancelled=query.cancelled)
+    return Retried(retried=retried, **dict(await plan_status(database, name)))

@@ -1,0 +1,63 @@
+"""A request's body as a plan, read from a thread while it is still arriving."""
+
+import io
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.from_thread
+from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+
+from callsheet.prompts.files import Format, PlanSource, check_document_size, stream_plan
+from callsheet.prompts.limits import MB
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+STALL_TIMEOUT_S = 60
+MEDIA_TYPES: dict[str, Format] = {
+    "application/json": "json",
+    "application/yaml": "yaml",
+    "application/x-ndjson": "ndjson",
+    "application/x-yaml": "yaml",
+    "text/yaml": "yaml",
+    "text/x-yaml": "yaml",
+    "application/ndjson": "ndjson",
+    "application/jsonl": "ndjson",
+}
+
+
+def uploaded_plan(request: Request) -> PlanSource:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type not in MEDIA_TYPES:
+        raise HTTPException(415, f"set Content-Type to one of {', '.join(list(MEDIA_TYPES)[:3])}")
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise HTTPException(415, "send the plan uncompressed")
+    check_document_size(int(request.headers.get("content-length", 0)), MEDIA_TYPES[media_type], "body")
+    return stream_plan(io.BufferedReader(_Body(request), MB), MEDIA_TYPES[media_type])
+
+
+class _Body(io.RawIOBase):
+    def __init__(self, request: Request) -> None:
+        self._blocks = request.stream()
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target = memoryview(buffer)
+        if not self._rest:
+            self._rest = memoryview(anyio.from_thread.run(self._next_block))
+        size = min(len(target), len(self._rest))
+        target[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+    async def _next_block(self) -> bytes:
+        try:
+            with anyio.fail_after(STALL_TIMEOUT_S):
+                return await anext(self._blocks, b"")
+        except TimeoutError:
+            raise HTTPException(408, f"the upload stalled for {STALL_TIMEOUT_S} s; nothing was stored") from None
+        except ClientDisconnect:
+            raise HTTPException(400, "the upload was cut off; nothing was stored") from None

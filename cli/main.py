@@ -1,0 +1,43 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from callsheet.cli import database, plans, service
+from callsheet.cli.simulate import simulate
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(version("callsheet"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Runs an experiment's LLM calls and keeps the books."""
+
+
+for command in (
+    *(plans.run, plans.check, plans.status, plans.pause, plans.resume, plans.cancel, plans.retry, plans.audit),
+    *(database.sql, service.serve, service.worker, simulate),
+):
+    app.command()(command)
+app.add_typer(database.db, name="db")
+
+
+def main() -> None:
+    # Until a worker runs there is nothing to finish: an open transaction rolls back when the process ends.
+    signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
+    app(prog_name="callsheet")

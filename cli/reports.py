@@ -1,0 +1,110 @@
+"""What the commands say about plans."""
+
+from collections.abc import Sequence
+
+from callsheet.cli.terminal import count, duration, say, show, show_table
+from callsheet.ledger.status import CellCounts, Failure, PlanStatus
+from callsheet.ledger.submit import Receipt
+from callsheet.ledger.verify import ContrastReport
+from callsheet.prompts.check import Summary
+
+_MAX_FAILURES_SHOWN = 12
+
+
+def say_receipt(receipt: Receipt) -> None:
+    changes = [f"{receipt.added:,} new"] if receipt.change == "extended" else []
+    changes += [f"{receipt.corrected:,} corrected"] if receipt.corrected else []
+    verb = "is already stored" if receipt.change == "unchanged" else receipt.change
+    say(f"Plan {receipt.name} {verb}: {', '.join([count(receipt.planned, 'cell'), *changes])}.")
+    _say_unused(receipt.unused_items)
+
+
+def show_summary(summary: Summary) -> None:
+    show(f"Plan {summary.name} is valid: {count(summary.planned, 'cell')} from {count(summary.items, 'item')}.")
+    show(f"About {summary.estimated_input_tokens:,} input tokens, at 4 bytes a token and one attempt a cell.\n")
+    show_table(
+        ["model", "provider", "cells"], [(name, each.provider, each.cells) for name, each in summary.models.items()]
+    )
+    show()
+    show_table(["arm", "cells"], summary.arms.items())
+    if summary.audited_pairs:
+        show()
+        show_table(["contrast", "pairs passed"], summary.audited_pairs.items())
+    _say_unused(summary.unused_items)
+
+
+def show_headline(status: PlanStatus, state: str | None = None) -> None:
+    parts = [f"{status.cells.accepted:,} of {count(status.planned, 'cell')} accepted"]
+    parts += [f"{cells:,} {name}" for name, cells in status.cells if cells and name != "accepted"]
+    show(f"Plan {status.name} is {state or status.state}: {', '.join(parts)}.")
+    if status.paused_reason:
+        show(f"Reason: {status.paused_reason}")
+    for notice in status.notices:
+        show(f"Note: {notice}")
+
+
+def show_totals(status: PlanStatus) -> None:
+    if status.attempts:
+        show("Attempts: " + ", ".join(f"{number:,} {outcome}" for outcome, number in status.attempts.items()))
+        show(f"Tokens: {status.input_tokens:,} in, {status.output_tokens:,} out. Spend: {_spend(status)}")
+
+
+def show_status(status: PlanStatus, failures: Sequence[Failure]) -> None:
+    show_headline(status)
+    if status.time_left_s is not None:
+        show(f"Rate: {status.cells_per_s:,.1f} cells/s, {duration(status.time_left_s)} left")
+    show_totals(status)
+    show()
+    rows = [(group.model, group.arm, *dict(group.cells).values()) for group in status.groups]
+    show_table(["model", "arm", *CellCounts.model_fields], rows)
+    show_failures(status, failures)
+
+
+def show_failures(status: PlanStatus, failures: Sequence[Failure]) -> None:
+    if not failures:
+        return
+    show("\nFailed cells:")
+    for each in failures[:_MAX_FAILURES_SHOWN]:
+        show(f"  {each.cells:,} {each.outcome} in model {each.model}, arm {each.arm}")
+        show(f"    e.g. item {each.example_item}: {' '.join((each.example_error or '').split())}")
+    if others := failures[_MAX_FAILURES_SHOWN:]:
+        show(f"  and {sum(each.cells for each in others):,} more; the `cells` view has every error")
+    show(f"`callsheet retry {status.name}` gives them a new allowance.")
+
+
+def show_plans(plans: Sequence[PlanStatus]) -> None:
+    if not plans:
+        say("The ledger has no plans yet.")
+        return
+    rows = [
+        (plan.name, plan.state, *dict(plan.cells).values(), f"{plan.created_at.astimezone():%Y-%m-%d %H:%M}")
+        for plan in plans
+    ]
+    show_table(["plan", "state", *CellCounts.model_fields, "created"], rows)
+
+
+def show_audit(name: str, reports: Sequence[ContrastReport]) -> None:
+    if not reports:
+        show(f"Plan {name} declares no contrast, so there is nothing to audit.")
+        return
+    rows = [
+        (each.contrast, ", ".join(each.may_differ), each.pairs, each.passed, "ok" if each.ok else "FAILED")
+        for each in reports
+    ]
+    show_table(["contrast", "may differ", "pairs", "passed", "verdict"], rows)
+    for each in reports:
+        for fault in each.faults:
+            show(f"{each.contrast}: {fault}")
+
+
+def _spend(status: PlanStatus) -> str:
+    known = f"${status.spend_usd.normalize():,f}"
+    if not status.attempts_of_unknown_cost:
+        return known
+    unknown = f"{count(status.attempts_of_unknown_cost, 'attempt')} of unknown cost"
+    return f"{known}, and {unknown}" if status.spend_usd else unknown
+
+
+def _say_unused(items: int) -> None:
+    if items:
+        say(f"Note: no arm takes {count(items, 'item')}; see the arms' `where`.")

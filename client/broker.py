@@ -1,0 +1,46 @@
+"""Wires the settings to a ledger and its providers."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Self
+
+from callsheet.ledger.database import Database
+from callsheet.ledger.private.server import PrivateServer
+from callsheet.ledger.submit import Receipt, submit
+from callsheet.prompts.files import PlanSource
+from callsheet.providers.config import Provider
+from callsheet.settings import Settings
+
+log = logging.getLogger("callsheet")
+
+
+def _database_url(settings: Settings) -> str:
+    """Starts the private server, unless another is named."""
+    if settings.database_url:
+        return settings.database_url.get_secret_value()
+    return PrivateServer(settings.home, log.warning).start()
+
+
+@asynccontextmanager
+async def open_ledger(settings: Settings) -> AsyncIterator[Database]:
+    async with Database.open(await asyncio.to_thread(_database_url, settings)) as database:
+        yield database
+
+
+@dataclass(frozen=True)
+class Broker:
+    database: Database
+    providers: dict[str, Provider]
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator[Self]:
+        providers = settings.load_providers()
+        async with open_ledger(settings) as database:
+            yield cls(database, providers)
+
+    async def submit(self, source: PlanSource) -> Receipt:
+        return await submit(self.database, source, self.providers)

@@ -1,0 +1,104 @@
+"""Runs a worker in this process: for one plan until it ends, or for all plans until it is told to stop."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from callsheet.broker import Broker
+from callsheet.ledger.control import lift_provider_pauses
+from callsheet.ledger.database import LedgerUnavailable
+from callsheet.ledger.status import PlanStatus, plan_status, providers_needed
+from callsheet.prompts.problems import BadInput
+from callsheet.providers.config import missing_keys
+from callsheet.workers.worker import Worker
+
+log = logging.getLogger("callsheet")
+
+STATUS_EVERY_S = 0.25
+# Inside the 30 s that Kubernetes allows before it kills.
+TERMINATION_GRACE_S = 25
+
+
+class Shutdown:
+    """Asked once, a worker finishes its calls. Asked again, it abandons them. A third time, the process ends."""
+
+    def __init__(self) -> None:
+        self.asked = asyncio.Event()
+        self.forced = asyncio.Event()
+        self.signal_number = 0
+
+    def listen(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, self.ask, number)
+
+    def ask(self, number: int = signal.SIGTERM) -> None:
+        if number == signal.SIGINT and self.forced.is_set():
+            os._exit(128 + number)
+        if not self.asked.is_set():
+            self.signal_number = number
+            self.asked.set()
+        elif number == signal.SIGINT:
+            self.forced.set()
+        if number != signal.SIGINT:
+            asyncio.get_running_loop().call_later(TERMINATION_GRACE_S, self.forced.set)
+
+
+async def run_plan(
+    broker: Broker, name: str, watch: Callable[[PlanStatus], None] = lambda _: None, shutdown: Shutdown | None = None
+) -> PlanStatus:
+    """Works the plan, and no other, until it is completed, paused or cancelled."""
+    needed = {provider: broker.providers[provider] for provider in await providers_needed(broker.database, name)}
+    if keyless := missing_keys(needed):
+        raise BadInput(keyless)
+    await lift_provider_pauses(broker.database, name)
+    status = await plan_status(broker.database, name)
+    if status.state != "running":
+        return status
+    worker = Worker(broker.database, needed, status.id)
+
+    async def follow() -> None:
+        while True:
+            worker.went_idle.clear()
+            with suppress(LedgerUnavailable):
+                watch(current := await plan_status(broker.database, name))
+                if current.state != "running":
+                    return
+            await asyncio.sleep(0.01)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(worker.went_idle.wait(), STATUS_EVERY_S)
+
+    await _work(worker, shutdown or Shutdown(), follow)
+    # The one notice that stopping adds is that the plan has no worker.
+    status = (await plan_status(broker.database, name)).model_copy(update={"notices": []})
+    watch(status)
+    return status
+
+
+async def run_worker(broker: Broker, shutdown: Shutdown) -> None:
+    await _work(Worker(broker.database, broker.providers), shutdown, shutdown.asked.wait)
+
+
+async def _work(worker: Worker, shutdown: Shutdown, until: Callable[[], Awaitable[object]]) -> None:
+    forced = asyncio.ensure_future(shutdown.forced.wait())
+    forced.add_done_callback(lambda _: worker.abandon())
+    try:
+        async with worker.working() as ended:
+            waits: list[asyncio.Future[object]] = [
+                asyncio.ensure_future(until()),
+                asyncio.ensure_future(shutdown.asked.wait()),
+            ]
+            try:
+                done, _ = await asyncio.wait([*waits, ended], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for each in waits:
+                    each.cancel()
+            for each in done:
+                each.result()
+            if worker.in_flight:
+                log.warning("waiting for %d calls in flight; Ctrl-C abandons them", worker.in_flight)
+    finally:
+        forced.cancel()

@@ -1,0 +1,25 @@
+"""The CALLSHEET_* environment variables."""
+
+from pathlib import Path
+
+from platformdirs import user_data_path
+from pydantic import Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from callsheet.providers.config import Provider, load_providers
+
+DEFAULT_PROVIDERS_FILE = Path("providers.yaml")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="CALLSHEET_", env_ignore_empty=True)
+
+    database_url: SecretStr | None = None
+    home: Path = Field(default_factory=lambda: user_data_path("callsheet"))
+    providers: Path | None = None
+    token: SecretStr | None = None
+
+    def load_providers(self) -> dict[str, Provider]:
+        if self.providers is None and not DEFAULT_PROVIDERS_FILE.exists():
+            return {}
+        return load_providers((self.providers or DEFAULT_PROVIDERS_FILE).expanduser())

@@ -1,0 +1,132 @@
+"""A worker: a dispatcher for each provider that it can serve, a heartbeat, and a share of the rescuing."""
+
+import asyncio
+import logging
+import resource
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+
+from callsheet.ledger import fleet
+from callsheet.ledger.claim import Claimant
+from callsheet.ledger.database import Database, LedgerUnavailable
+from callsheet.ledger.quota import register
+from callsheet.ledger.texts import TextCache
+from callsheet.providers.config import NoKey, Provider
+from callsheet.workers.contact import Contact
+from callsheet.workers.dispatcher import Dispatcher, Sockets
+from callsheet.workers.rescue import rescue
+from callsheet.workers.sender import Sender
+
+log = logging.getLogger("callsheet")
+
+HEARTBEAT_S = 1.0
+RESCUE_S = 1.0
+LOOK_FOR_WORK_S = 0.05
+MAX_IN_FLIGHT = 20_000
+_OTHER_FILES = 128
+
+
+class Worker:
+    def __init__(self, database: Database, providers: Mapping[str, Provider], plan_id: int | None = None) -> None:
+        """With a `plan_id` it sends the calls of that plan only."""
+        self._database = database
+        self._providers = providers
+        self._plan_id = plan_id
+        self._contact = Contact()
+        self._dispatchers: dict[int, Dispatcher] = {}
+        self._id = 0
+        self.went_idle = asyncio.Event()
+
+    @property
+    def in_flight(self) -> int:
+        return sum(dispatcher.in_flight for dispatcher in self._dispatchers.values())
+
+    def stop(self) -> None:
+        for dispatcher in self._dispatchers.values():
+            dispatcher.stop()
+
+    def abandon(self) -> None:
+        """Cuts off the calls in flight, which are then recorded as unknown."""
+        for dispatcher in self._dispatchers.values():
+            dispatcher.abandon()
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[asyncio.Future[object]]:
+        """Works while the block runs, and drains after it. The future is done if the worker ends by itself."""
+        await self._enlist()
+        dispatchers = [asyncio.create_task(dispatcher.run()) for dispatcher in self._dispatchers.values()]
+        duties = [
+            asyncio.create_task(self._repeat(self._beat, HEARTBEAT_S)),
+            asyncio.create_task(self._repeat(self._rescue, RESCUE_S)),
+            asyncio.create_task(self._repeat(self._look_for_work, LOOK_FOR_WORK_S)),
+        ]
+        tasks = dispatchers + duties
+        ended: asyncio.Future[object] = asyncio.ensure_future(asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))
+        try:
+            yield ended
+        finally:
+            self.stop()
+            try:
+                await asyncio.gather(*dispatchers, return_exceptions=True)
+            finally:
+                for task in duties:
+                    task.cancel()
+                await asyncio.gather(ended, *duties, return_exceptions=True)
+            with suppress(LedgerUnavailable):
+                await fleet.sign_off(self._database, self._id)
+        for task in tasks:
+            if not task.cancelled():
+                task.result()
+
+    async def _enlist(self) -> None:
+        keys = {}
+        async with self._database.transaction() as connection:
+            self._id = await fleet.new_worker_id(connection)
+            for name, provider in sorted(self._providers.items()):
+                try:
+                    key = provider.key()
+                except NoKey as error:
+                    log.warning("this worker cannot serve provider %r: %s", name, error)
+                    continue
+                keys[await register(connection, name, provider, set_limits=False)] = provider, key
+        await fleet.heartbeat(self._database, self._id, self._plan_id, list(keys))
+        claimant, sockets = Claimant(self._id, self._plan_id, TextCache()), Sockets(_allow_open_files())
+        for provider_id, (provider, key) in keys.items():
+            self._dispatchers[provider_id] = Dispatcher(
+                self._database, self._contact, claimant, provider_id, Sender(provider, key), sockets, self.went_idle
+            )
+
+    async def _repeat(self, duty: Callable[[], Awaitable[None]], interval_s: float) -> None:
+        while True:
+            try:
+                await duty()
+            except LedgerUnavailable as error:
+                await self._contact.wait_out(error)
+            else:
+                await asyncio.sleep(interval_s)
+
+    async def _beat(self) -> None:
+        await fleet.heartbeat(self._database, self._id, self._plan_id, list(self._dispatchers))
+        self._contact.confirm()
+
+    async def _rescue(self) -> None:
+        # What kept this worker from the database may have kept the others too; they get time to report.
+        if self._contact.steady_for_s() >= fleet.SILENT_AFTER_S and (rescued := await rescue(self._database)):
+            log.warning("%d calls of a lost worker are recorded as unknown, and their cells go on", rescued)
+
+    async def _look_for_work(self) -> None:
+        waiting = {provider_id for provider_id, dispatcher in self._dispatchers.items() if not dispatcher.has_work}
+        if waiting:
+            for provider_id in waiting & await fleet.providers_with_work(self._database, self._plan_id):
+                self._dispatchers[provider_id].notice_work()
+
+
+def _allow_open_files() -> int:
+    """Raises the process's soft limit, and returns how many calls it can have in flight."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_IN_FLIGHT + _OTHER_FILES
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+        return max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _OTHER_FILES)
+    return MAX_IN_FLIGHT
