@@ -1,9 +1,10 @@
 """Wires the settings to a ledger and its providers."""
 
 import asyncio
+import gc
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,6 +31,17 @@ async def open_ledger(settings: Settings) -> AsyncIterator[Database]:
         yield database
 
 
+@contextmanager
+def _rarer_collections() -> Iterator[None]:
+    """At its default threshold, the garbage collector keeps walking the calls in flight and finding nothing."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 @dataclass(frozen=True)
 class Broker:
     database: Database
@@ -39,8 +51,9 @@ class Broker:
     @asynccontextmanager
     async def open(cls, settings: Settings) -> AsyncIterator[Self]:
         providers = settings.load_providers()
-        async with open_ledger(settings) as database:
-            yield cls(database, providers)
+        with _rarer_collections():
+            async with open_ledger(settings) as database:
+                yield cls(database, providers)
 
     async def submit(self, source: PlanSource) -> Receipt:
         return await submit(self.database, source, self.providers)

@@ -24,9 +24,9 @@ class Call:
 
     attempt: Attempt
     leave_at: float  # on this process's monotonic clock
+    timeout_s: float
     pieces: list[bytes]
     size_bytes: int
-    sha256: bytes
     schema: bytes | None
 
 

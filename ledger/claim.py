@@ -1,6 +1,5 @@
 """The first commit: takes what a provider's limits allow, and records the attempts before they leave."""
 
-import time
 from dataclasses import dataclass, field
 
 import asyncpg
@@ -12,7 +11,6 @@ from callsheet.ledger.setbacks import Setback, write_setbacks
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Count, Tallies
 from callsheet.ledger.texts import TextCache
-from callsheet.providers.config import Provider
 from callsheet.providers.outcomes import Outcome
 
 SQL = statements("claim")
@@ -34,16 +32,14 @@ class Claimant:
 
 @dataclass
 class Claim:
-    config: Provider
     calls: list[Call] = field(default_factory=list)
     wait_s: float | None = None  # until asking again is worthwhile; None if there is no work
-    clock_read_at: float = field(default_factory=time.monotonic)
 
 
 async def claim(database: Database, claimant: Claimant, provider_id: int, max_calls: int, max_bytes: int) -> Claim:
     async with database.worker_transaction() as connection:
         locked = await lock_quota(connection, provider_id)
-        claimed = Claim(locked.config)
+        claimed = Claim()
         lanes = await connection.fetch(SQL["lock_ready_lanes"], provider_id, claimant.plan_id)
         booking = _Booking(locked, claimant.plan_id or 0, max_calls, max_bytes)
         if wanted := booking.rooms(lanes):
@@ -161,13 +157,13 @@ async def _record(connection: Connection, claimant: Claimant, locked: LockedQuot
         claimant.worker_id,
         locked.config.timeout_s + DEADLINE_MARGIN_S,
     )
-    calls = []
+    calls, timeout_s = [], locked.config.timeout_s
     for attempt_id, (at, cell, model) in zip(attempt_ids, booking.taken, strict=True):
-        cell_id, lane_id, arm_id, item_id, attempts, tokens, size_bytes, digest, pieces, schema_id = cell
+        cell_id, lane_id, arm_id, item_id, attempts, tokens, size_bytes, pieces, schema_id = cell
         tallies.add(lane_id, arm_id, Count.RUNNING)
         attempt = Attempt(attempt_id, cell_id, lane_id, arm_id, item_id, attempts + 1, model, tokens, at)
         bodies = [texts[piece] for piece in pieces]
-        calls.append(Call(attempt, at - locked.clock_offset_s, bodies, size_bytes, digest, texts.get(schema_id)))
+        calls.append(Call(attempt, at - locked.clock_offset_s, timeout_s, bodies, size_bytes, texts.get(schema_id)))
     await write_setbacks(connection, [_too_large(cell, locked, tallies) for cell in booking.too_large])
     await tallies.write(connection)
     return calls

@@ -55,7 +55,7 @@ class Feedback:
         health, result, limit_s = gauge.health, ending.result, self._config.pause_after_s
         health.troubled_since = health.troubled_since or self._now
         health.last_error = result.error
-        if may_pause and (result.retry_after_s or 0) > limit_s:
+        if (result.retry_after_s or 0) > limit_s:
             cause = f"it asks for a wait of {result.retry_after_s:,.0f} s"
         elif may_pause and self._now - health.troubled_since >= limit_s:
             cause = f"no success for {limit_s:,g} s"

@@ -1,5 +1,6 @@
 """What becomes of a cell whose attempt was not accepted."""
 
+import random
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -33,12 +34,14 @@ class Setback:
     outcome: Outcome = Outcome.UNKNOWN
     error: str | None = None
 
-    def suffer(self, ending: Ending, max_attempts: int, now: float, jitter: float) -> None:
+    def suffer(self, ending: Ending, max_attempts: int, now: float, pause_after_s: float) -> None:
         """Fails the cell or sets when it is due. A fault is charged here, and given back if it was an outage."""
         result = ending.result
         self.attempts, self.attempt_id = ending.attempt.number, ending.attempt.id
         self.outcome, self.error = result.outcome, result.error
-        wait_s = 0.0
+        # A longer wait pauses the provider instead, and whoever resumes it does not mean the cell to wait on.
+        asked_s = result.retry_after_s if (result.retry_after_s or 0) <= pause_after_s else None
+        wait_s, jitter = 0.0, random.random()
         if result.outcome is Outcome.REJECTED:
             self.is_failed = True
         elif result.outcome is Outcome.UNKNOWN:
@@ -46,11 +49,11 @@ class Setback:
             if self.unknowns >= MAX_UNKNOWNS:
                 self.is_failed, self.error = (True, f"{MAX_UNKNOWNS} attempts ended unseen; the last: {self.error}")
         elif result.outcome is Outcome.THROTTLED:
-            wait_s = retry_wait_s(min(self.attempts, _MAX_THROTTLED_DOUBLINGS), jitter, result.retry_after_s)
+            wait_s = retry_wait_s(min(self.attempts, _MAX_THROTTLED_DOUBLINGS), jitter, asked_s)
         elif result.outcome in ANSWERED | FAULTS:
             self.spent += 1
             self.is_failed = self.spent >= max_attempts
-            wait_s = retry_wait_s(self.spent, jitter, result.retry_after_s)
+            wait_s = retry_wait_s(self.spent, jitter, asked_s)
         self.due_at = None if self.is_failed else now + wait_s
 
 

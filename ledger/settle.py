@@ -1,11 +1,12 @@
 """The second commit: records how attempts ended, and moves their cells on. Safe to repeat."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
+
 from callsheet.ledger.calls import Ending
-from callsheet.ledger.database import Connection, Database, columns
+from callsheet.ledger.database import Connection, Database
 from callsheet.ledger.feedback import Feedback
 from callsheet.ledger.quota import LockedQuota, lock_quota
 from callsheet.ledger.setbacks import Setback, give_back, load_setbacks, write_setbacks
@@ -32,7 +33,7 @@ class _Settlement:
         self._locked = locked
         self._tallies = Tallies()
         self._feedback = Feedback(locked)
-        self._rows: list[tuple[object, ...]] = []
+        self._rows: list[dict[str, object]] = []
         self._cleared_cells: list[int] = []
 
     async def run(self, endings: list[Ending], is_rescue: bool) -> None:
@@ -58,7 +59,9 @@ class _Settlement:
             await connection.execute(SQL["clear_setbacks"], self._cleared_cells)
         await give_back(connection, self._feedback.excused_cells, self._tallies)
         if self._rows:
-            await connection.execute(SQL["record"], *columns(self._rows, 21), self._locked.provider_id, is_rescue)
+            # As JSON, because asyncpg takes several times as long to encode this many arrays.
+            rows = msgspec.json.encode(self._rows).decode()
+            await connection.execute(SQL["record"], rows, self._locked.provider_id, is_rescue)
         for model, reason in self._feedback.pauses.items():
             await connection.execute(SQL["pause"], self._locked.provider_id, model, reason)
         await self._tallies.write(connection)
@@ -88,7 +91,7 @@ class _Settlement:
                     self._cleared_cells.append(attempt.cell_id)
                 continue
             setback = setback or Setback(attempt.cell_id, attempt.lane_id, attempt.arm_id)
-            setback.suffer(ending, allowances[attempt.lane_id], self._locked.now, random.random())
+            setback.suffer(ending, allowances[attempt.lane_id], self._locked.now, self._locked.config.pause_after_s)
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.FAILED, setback.is_failed)
             setbacks.append(setback)
         await write_setbacks(self._connection, setbacks)
@@ -119,29 +122,29 @@ class _Settlement:
         usage = result.usage or _NO_USAGE
         is_accepted = result.outcome is Outcome.ACCEPTED
         self._rows.append(
-            (
-                attempt.id,
-                attempt.cell_id,
-                attempt.lane_id,
-                attempt.arm_id,
-                is_late,
-                attempt.started_at + ending.duration_s,
-                result.outcome.value,
-                result.error,
-                result.http_status,
-                result.body,
-                result.is_redacted,
-                result.text if is_accepted else None,
-                result.answer_json if is_accepted else None,
-                result.finish_reason,
-                result.served_model,
-                result.request_id,
-                usage.input_tokens,
-                usage.cached_tokens,
-                usage.output_tokens,
-                usage.reasoning_tokens,
-                cost_usd(result, self._locked.config.prices.get(attempt.model)),
-            )
+            {
+                "attempt_id": attempt.id,
+                "cell_id": attempt.cell_id,
+                "lane_id": attempt.lane_id,
+                "arm_id": attempt.arm_id,
+                "is_late": is_late,
+                "finished_at": attempt.started_at + ending.duration_s,
+                "outcome": result.outcome,
+                "error": result.error,
+                "http_status": result.http_status,
+                "body": result.body,
+                "is_redacted": result.is_redacted,
+                "text": result.text if is_accepted else None,
+                "answer": result.answer_json if is_accepted else None,
+                "finish_reason": result.finish_reason,
+                "served_model": result.served_model,
+                "request_id": result.request_id,
+                "input_tokens": usage.input_tokens,
+                "cached_tokens": usage.cached_tokens,
+                "output_tokens": usage.output_tokens,
+                "reasoning_tokens": usage.reasoning_tokens,
+                "cost_usd": cost_usd(result, self._locked.config.prices.get(attempt.model)),
+            }
         )
 
 

@@ -10,7 +10,7 @@ from callsheet.ledger.control import find_plan
 from callsheet.ledger.database import Connection, Database
 from callsheet.ledger.sql import statements
 from callsheet.ledger.texts import TextCache
-from callsheet.prompts.audit import first_difference
+from callsheet.prompts.audit import Side, first_difference
 from callsheet.prompts.layout import Span
 from callsheet.prompts.limits import MB
 
@@ -75,6 +75,6 @@ def _fault(pair: asyncpg.Record, texts: dict[int, bytes]) -> str | None:
             return f"the stored bytes of the {side} request do not have the audited hash"
         if pair[f"{side}_accepted_sha256"] not in (None, pair[f"{side}_sha256"]):
             return f"the {side} cell's accepted attempt sent other bytes than the audited ones"
-        sides.append((request, _decode_spans(pair[f"{side}_spans"])))
-    offsets = first_difference(*sides[0], *sides[1])
+        sides.append(Side(request, _decode_spans(pair[f"{side}_spans"])))
+    offsets = first_difference(*sides)
     return offsets and f"the requests differ at byte {offsets[0]}, outside the spans"

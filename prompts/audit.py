@@ -10,47 +10,44 @@ CONTEXT_BYTES = 40
 Offsets = tuple[int, int]
 
 
-def first_difference(
-    first: bytes, first_spans: Sequence[Span], second: bytes, second_spans: Sequence[Span]
-) -> Offsets | None:
+class Side:
+    """A request without its spans, and where in that remainder each name stood."""
+
+    __slots__ = ("places", "request", "rest", "spans")
+
+    def __init__(self, request: bytes, spans: Sequence[Span]) -> None:
+        self.request, self.spans = request, spans
+        self.places: dict[str, set[int]] = {}
+        view, kept = memoryview(request), []
+        position = length = 0
+        for name, start, end in spans:
+            kept.append(view[position:start])
+            length += start - position
+            self.places.setdefault(name, set()).add(length)
+            position = end
+        kept.append(view[position:])
+        self.rest = b"".join(kept)
+
+
+def first_difference(first: Side, second: Side) -> Offsets | None:
     """Where, in each request, they first differ outside their spans. None if they pass."""
-    first_rest, first_places = _cut(first, first_spans)
-    second_rest, second_places = _cut(second, second_spans)
-    if first_rest != second_rest:
-        offset = _common_length(first_rest, second_rest)
-    elif first_places == second_places:
+    if first.rest != second.rest:
+        offset = _common_length(first.rest, second.rest)
+    elif first.places == second.places:
         return None
     else:
         # A value may be absent from one arm, but one that both have may not move: position is a treatment too.
-        moved = [
-            min(places ^ second_places[name])
-            for name, places in first_places.items()
-            if places != second_places.get(name, places)
-        ]
-        if not moved:
+        shared = first.places.keys() & second.places.keys()
+        if not (moved := [place for name in shared for place in first.places[name] ^ second.places[name]]):
             return None
         offset = min(moved)
-    return _in_request(offset, first_spans), _in_request(offset, second_spans)
+    return _in_request(offset, first.spans), _in_request(offset, second.spans)
 
 
 def context(request: bytes, offset: int) -> str:
     before = request[max(0, offset - CONTEXT_BYTES) : offset].decode(errors="replace")
     after = request[offset : offset + CONTEXT_BYTES].decode(errors="replace")
     return f"…{before}▶{after}…"
-
-
-def _cut(request: bytes, spans: Sequence[Span]) -> tuple[bytes, dict[str, set[int]]]:
-    """The request without its spans, and where in that remainder each name stood."""
-    kept = []
-    places: dict[str, set[int]] = {}
-    position = length = 0
-    for name, start, end in spans:
-        kept.append(request[position:start])
-        length += start - position
-        places.setdefault(name, set()).add(length)
-        position = end
-    kept.append(request[position:])
-    return b"".join(kept), places
 
 
 def _common_length(first: bytes, second: bytes) -> int:

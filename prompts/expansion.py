@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
-from callsheet.prompts.audit import context, first_difference
+from callsheet.prompts.audit import Side, context, first_difference
 from callsheet.prompts.design import ResolvedArm
 from callsheet.prompts.intake import Draft
 from callsheet.prompts.layout import Span
+from callsheet.prompts.plan import Contrast
 from callsheet.prompts.problems import quote
 from callsheet.prompts.rendering import ItemTexts, Oversized, Request, Unsendable
 from callsheet.prompts.spool import Item
@@ -22,8 +23,8 @@ class Pair(NamedTuple):
     contrast: str
     first: CellKey
     second: CellKey
-    first_spans: list[Span]
-    second_spans: list[Span]
+    first_spans: Sequence[Span]
+    second_spans: Sequence[Span]
 
 
 @dataclass(slots=True)
@@ -88,27 +89,29 @@ class Expansion:
 
     def _audit(self, item: Item, requests: dict[CellKey, Request]) -> list[Pair]:
         pairs = []
-        for name, contrast in self._draft.design.contrasts.items():
-            first_arm, second_arm = contrast.arms
-            for model in self._arms[first_arm].models:
+        for model in self._draft.design.plan.models:
+            # Contrasts often share their first arm.
+            first_side, first_of = None, None
+            for name, contrast in self._draft.design.contrasts.items():
+                first_arm, second_arm = contrast.arms
                 keys = (model, first_arm), (model, second_arm)
                 if not (first := requests.get(keys[0])) or not (second := requests.get(keys[1])):
                     continue
-                first_bytes, second_bytes = b"".join(first.pieces), b"".join(second.pieces)
-                first_spans = first.layout.spans(contrast.may_differ, first.texts)
-                second_spans = second.layout.spans(contrast.may_differ, second.texts)
-                if offsets := first_difference(first_bytes, first_spans, second_bytes, second_spans):
+                if first_side is None or first_of != (first_arm, contrast.may_differ):
+                    first_side, first_of = _side(first, contrast), (first_arm, contrast.may_differ)
+                second_side = _side(second, contrast)
+                if offsets := first_difference(first_side, second_side):
                     cause = (
                         f"for item {quote(item.key)} and model {quote(model)}, the requests differ at byte "
                         f"{offsets[0]}, which may_differ does not cover\n"
-                        f"    {first_arm}: {context(first_bytes, offsets[0])}\n"
-                        f"    {second_arm}: {context(second_bytes, offsets[1])}"
+                        f"    {first_arm}: {context(first_side.request, offsets[0])}\n"
+                        f"    {second_arm}: {context(second_side.request, offsets[1])}"
                     )
                     self._problems.add(f"contrasts.{name}", cause, kind=("differs", name))
                 if first.sha256 != second.sha256:
                     self._differing.add(name)
                 self.pairs[name] += min(self._arms[first_arm].repeats, self._arms[second_arm].repeats)
-                pairs.append(Pair(name, *keys, first_spans, second_spans))
+                pairs.append(Pair(name, *keys, first_side.spans, second_side.spans))
         return pairs
 
     def _rounds(
@@ -138,6 +141,10 @@ class Expansion:
             elif self.pairs[name] and contrast.may_differ and name not in self._differing:
                 names = ", ".join(map(quote, contrast.may_differ))
                 self._problems.add(place, f"{names} never differs, so both arms would send the same requests")
+
+
+def _side(request: Request, contrast: Contrast) -> Side:
+    return Side(b"".join(request.pieces), request.layout.spans(contrast.may_differ, request.texts))
 
 
 def counterbalanced(arms: list[T], turn: int) -> list[T]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,7 +64,7 @@ class OpenAIChat:
     def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Result:
         """A complete reply comes back as accepted; its text is still to be judged."""
         try:
-            reply = json.loads(body.decode("utf-8-sig", errors="replace"))
+            reply = json.loads(body.removeprefix(BOM_UTF8).decode(errors="replace"))
         except (ValueError, RecursionError):
             reply = None
         choices = _at(reply, "choices")

@@ -22,4 +22,6 @@ class Redactor:
         return body
 
     def text(self, text: str) -> str:
+        if not self._spellings:
+            return text
         return self.body(text.encode(errors="replace"), is_error=True).decode()

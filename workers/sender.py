@@ -1,121 +1,122 @@
 """One attempt, one HTTP request: no retries, no redirects, no cookies."""
 
 import asyncio
-import time
-from hashlib import sha256
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
-from callsheet.ledger.calls import Call, Ending
+from callsheet.ledger.calls import Call
 from callsheet.prompts.limits import MAX_REPLY_BYTES, MB
-from callsheet.providers.answers import judge
-from callsheet.providers.config import Provider
-from callsheet.providers.outcomes import MAX_ERROR_CHARACTERS, Outcome, Result, short_text
-from callsheet.providers.redaction import Redactor
+from callsheet.providers.outcomes import Outcome
 
 # Under the 5 s after which common servers close an idle connection, which would cost an attempt.
 KEEP_ALIVE_S = 4
-CONNECT_TIMEOUT_S = 30
 LARGE_REPLY_BYTES = MB
 MAX_LARGE_REPLIES = 16
-KEPT_OF_BROKEN_REPLY_BYTES = 64 * 1024
 
-_NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+_CONNECT_TIMEOUT = aiohttp.ClientTimeout(connect=30)
+_HEADER_BYTES = 64 * 1024
+_INTERIM_STATUSES = (100, 102, 103)
 
 
-class _ReplyTooLarge(Exception):
-    pass
+@dataclass(slots=True)
+class Exchange:
+    """What came of a call, however far it got."""
+
+    call: Call
+    was_sent: bool = False
+    status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    blocks: list[bytes] = field(default_factory=list)
+    broke: tuple[Outcome, str] | None = None  # set if there is no whole reply
+    ended_at: float = 0
 
 
 class Sender:
-    def __init__(self, provider: Provider, key: str | None) -> None:
-        self._wire = provider.wire()
-        self._url = URL(provider.base_url + self._wire.path)
-        self._proxy = _proxy_for(provider.base_url)
-        self._redactor = Redactor(key)
-        self._large_replies = asyncio.Semaphore(MAX_LARGE_REPLIES)
-        self._headers = {"Content-Type": "application/json", "User-Agent": "callsheet", **self._wire.headers(key)}
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S),
-            skip_auto_headers=["Accept", "Accept-Encoding"],
+    """Uses aiohttp's connector and reply parser without its session, which costs as much again for each call.
+
+    That reaches below aiohttp's documented interface, so pyproject.toml holds it to the tested releases.
+    """
+
+    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+        fixed = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "callsheet"}
+        self._request = aiohttp.ClientRequest(
+            "POST", URL(url), headers={**fixed, **headers}, proxy=_proxy_for(url), loop=asyncio.get_running_loop()
         )
+        self._head = b""
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S)
+        self._large_replies = asyncio.Semaphore(MAX_LARGE_REPLIES)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connector.close()
 
-    async def send(self, call: Call, timeout_s: float) -> Ending:
-        request = b"".join(call.pieces)
-        if sha256(request).digest() != call.sha256:
-            error = "not sent: the ledger's texts do not add up to the request that was planned"
-            return Ending(call.attempt, Result(Outcome.REJECTED, error, is_unbilled=True), 0, was_sent=False)
-
-        status, blocks, was_sent = None, list[bytes](), True
+    async def send(self, exchange: Exchange) -> None:
+        """Fills the exchange in as it goes, so that a cancelled call keeps what it had received."""
         try:
-            async with (
-                asyncio.timeout(timeout_s),
-                self._session.post(
-                    self._url, data=request, headers=self._headers, allow_redirects=False, proxy=self._proxy
-                ) as response,
-            ):
-                status = response.status
-                await self._read(response.content, blocks)
-        except _NEVER_CONNECTED as error:
-            result, was_sent = Result(Outcome.NETWORK_ERROR, self._describe(error), is_unbilled=True), False
-        except TimeoutError:
-            result = Result(Outcome.TIMEOUT, f"no complete reply within {timeout_s:g} s")
-        except _ReplyTooLarge:
-            result = Result(Outcome.SERVER_ERROR, f"the reply is larger than the limit of {MAX_REPLY_BYTES // MB} MB")
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            result = Result(Outcome.NETWORK_ERROR, self._describe(error))
-        else:
-            return Ending(call.attempt, self._interpret(call, response, b"".join(blocks)), _since(call))
+            connection = await self._connector.connect(self._request, [], _CONNECT_TIMEOUT)
+            try:
+                await self._talk(connection, exchange)
+            except BaseException:
+                _drop(connection)
+                raise
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError) as error:
+            # The text of a proxy's refusal holds its address, which may hold its password.
+            cause = f"HTTP {error.status} {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
+            exchange.broke = Outcome.NETWORK_ERROR, f"{type(error).__name__}: {cause}".removesuffix(": ")
 
-        if status is not None:
-            received = b"".join(blocks)
-            masked = self._redactor.body(received, is_error=True)
-            result.http_status, result.is_redacted = status, masked != received
-            result.body = masked[:KEPT_OF_BROKEN_REPLY_BYTES]
-        return Ending(call.attempt, result, _since(call), was_sent)
+    async def _talk(self, connection: Connection, exchange: Exchange) -> None:
+        protocol, transport, call = connection.protocol, connection.transport, exchange.call
+        if protocol is None or transport is None or transport.is_closing():
+            raise ConnectionResetError("the connection closed before the request was sent")
+        protocol.set_response_params(read_until_eof=True, max_line_size=_HEADER_BYTES, max_field_size=_HEADER_BYTES)
+        self._head = self._head or _head_of(self._request)
+        exchange.was_sent = True
+        transport.writelines([self._head, b"%d\r\n\r\n" % call.size_bytes, *call.pieces])
+        message, content = await protocol.read()
+        while message.code in _INTERIM_STATUSES:
+            message, content = await protocol.read()
+        exchange.status, exchange.headers = message.code, message.headers
+        if not await _read_up_to(LARGE_REPLY_BYTES, content, exchange.blocks):
+            await self._read_large(content, exchange)
+        if exchange.broke or (connection.transport and transport.get_write_buffer_size()):
+            _drop(connection)
+        connection.release()
 
-    async def _read(self, content: aiohttp.StreamReader, blocks: list[bytes]) -> None:
-        size_bytes = 0
-        while size_bytes <= LARGE_REPLY_BYTES:
-            if not (block := await content.readany()):
-                return
-            blocks.append(block)
-            size_bytes += len(block)
+    async def _read_large(self, content: aiohttp.StreamReader, exchange: Exchange) -> None:
         async with self._large_replies:
-            while size_bytes <= MAX_REPLY_BYTES:
-                if not (block := await content.readany()):
-                    return
-                blocks.append(block)
-                size_bytes += len(block)
-        raise _ReplyTooLarge
-
-    def _interpret(self, call: Call, response: aiohttp.ClientResponse, received: bytes) -> Result:
-        body = self._redactor.body(received, is_error=response.status >= 300)
-        result = self._wire.read(response.status, response.headers, body)
-        result.http_status, result.body, result.is_redacted = response.status, body, body != received
-        if result.outcome is Outcome.ACCEPTED:
-            judge(result, call.schema)
-        # These can come from a header, or from a spelling that the body's JSON escaped.
-        result.error = result.error and self._redactor.text(result.error)
-        result.request_id = result.request_id and self._redactor.text(result.request_id)
-        return result
-
-    def _describe(self, error: Exception) -> str | None:
-        # A proxy's address may hold its password.
-        cause = f"HTTP {error.status} {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
-        return short_text(self._redactor.text(f"{type(error).__name__}: {cause}"), MAX_ERROR_CHARACTERS)
+            if not await _read_up_to(MAX_REPLY_BYTES, content, exchange.blocks):
+                exchange.broke = (
+                    Outcome.SERVER_ERROR,
+                    f"the reply is larger than the limit of {MAX_REPLY_BYTES // MB} MB",
+                )
 
 
-def _since(call: Call) -> float:
-    return max(0.0, time.monotonic() - call.leave_at)
+def _head_of(request: aiohttp.ClientRequest) -> bytes:
+    """Up to the value of Content-Length. Connecting adds a proxy's credentials, so this comes after it."""
+    target = str(request.url) if request.proxy and not request.is_ssl() else request.url.raw_path_qs
+    headers = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items() if name != "Content-Length")
+    return f"POST {target} HTTP/1.1\r\n{headers}Content-Length: ".encode()
+
+
+def _drop(connection: Connection) -> None:
+    """Closing alone would wait for a stalled server to take the rest of the request."""
+    if connection.transport:
+        connection.transport.abort()
+    connection.close()
+
+
+async def _read_up_to(limit_bytes: int, content: aiohttp.StreamReader, blocks: list[bytes]) -> bool:
+    """False if the reply is larger."""
+    size_bytes = sum(map(len, blocks))
+    while size_bytes <= limit_bytes and not content.at_eof():
+        blocks.append(block := await content.readany())
+        size_bytes += len(block)
+    return size_bytes <= limit_bytes
 
 
 def _proxy_for(url: str) -> URL | None:

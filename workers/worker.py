@@ -12,16 +12,17 @@ from callsheet.ledger.database import Database, LedgerUnavailable
 from callsheet.ledger.quota import register
 from callsheet.ledger.texts import TextCache
 from callsheet.providers.config import NoKey, Provider
+from callsheet.workers.airspace import Sockets
 from callsheet.workers.contact import Contact
-from callsheet.workers.dispatcher import Dispatcher, Sockets
+from callsheet.workers.dispatcher import Crew, Dispatcher
 from callsheet.workers.rescue import rescue
-from callsheet.workers.sender import Sender
 
 log = logging.getLogger("callsheet")
 
 HEARTBEAT_S = 1.0
 RESCUE_S = 1.0
 LOOK_FOR_WORK_S = 0.05
+TIMEOUT_SWEEP_S = 0.05
 MAX_IN_FLIGHT = 20_000
 _OTHER_FILES = 128
 
@@ -39,7 +40,7 @@ class Worker:
 
     @property
     def in_flight(self) -> int:
-        return sum(dispatcher.in_flight for dispatcher in self._dispatchers.values())
+        return sum(dispatcher.airspace.flying for dispatcher in self._dispatchers.values())
 
     def stop(self) -> None:
         for dispatcher in self._dispatchers.values():
@@ -48,7 +49,8 @@ class Worker:
     def abandon(self) -> None:
         """Cuts off the calls in flight, which are then recorded as unknown."""
         for dispatcher in self._dispatchers.values():
-            dispatcher.abandon()
+            dispatcher.stop()
+            dispatcher.airspace.abandon()
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[asyncio.Future[object]]:
@@ -59,6 +61,7 @@ class Worker:
             asyncio.create_task(self._repeat(self._beat, HEARTBEAT_S)),
             asyncio.create_task(self._repeat(self._rescue, RESCUE_S)),
             asyncio.create_task(self._repeat(self._look_for_work, LOOK_FOR_WORK_S)),
+            asyncio.create_task(self._repeat(self._end_overdue_calls, TIMEOUT_SWEEP_S)),
         ]
         tasks = dispatchers + duties
         ended: asyncio.Future[object] = asyncio.ensure_future(asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))
@@ -90,11 +93,9 @@ class Worker:
                     continue
                 keys[await register(connection, name, provider, set_limits=False)] = provider, key
         await fleet.heartbeat(self._database, self._id, self._plan_id, list(keys))
-        claimant, sockets = Claimant(self._id, self._plan_id, TextCache()), Sockets(_allow_open_files())
-        for provider_id, (provider, key) in keys.items():
-            self._dispatchers[provider_id] = Dispatcher(
-                self._database, self._contact, claimant, provider_id, Sender(provider, key), sockets, self.went_idle
-            )
+        claimant = Claimant(self._id, self._plan_id, TextCache())
+        crew = Crew(self._database, self._contact, claimant, Sockets(_allow_open_files()), self.went_idle)
+        self._dispatchers = {provider_id: Dispatcher(crew, provider_id, *held) for provider_id, held in keys.items()}
 
     async def _repeat(self, duty: Callable[[], Awaitable[None]], interval_s: float) -> None:
         while True:
@@ -113,6 +114,10 @@ class Worker:
         # What kept this worker from the database may have kept the others too; they get time to report.
         if self._contact.steady_for_s() >= fleet.SILENT_AFTER_S and (rescued := await rescue(self._database)):
             log.warning("%d calls of a lost worker are recorded as unknown, and their cells go on", rescued)
+
+    async def _end_overdue_calls(self) -> None:
+        for dispatcher in self._dispatchers.values():
+            dispatcher.airspace.end_overdue()
 
     async def _look_for_work(self) -> None:
         waiting = {provider_id for provider_id, dispatcher in self._dispatchers.items() if not dispatcher.has_work}

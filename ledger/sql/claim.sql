@@ -27,7 +27,7 @@ WITH candidate AS (
     ORDER BY place, turn
     LIMIT $7
 )
-SELECT cell.id, lane_id, arm_id, item_id, attempts, estimated_tokens, size_bytes, sha256, pieces, schema_text_id
+SELECT cell.id, lane_id, arm_id, item_id, attempts, estimated_tokens, size_bytes, pieces, schema_text_id
 FROM candidate, LATERAL (SELECT * FROM ledger.cells WHERE id = candidate.cell_id OFFSET 0) AS cell
 ORDER BY place, turn
 

@@ -24,30 +24,27 @@ DELETE FROM ledger.setbacks WHERE cell_id = ANY($1::bigint[])
 
 -- name: record
 WITH ended AS MATERIALIZED (
-    SELECT * FROM unnest(
-        $1::bigint[], $2::bigint[], $3::int[], $4::int[], $5::bool[], $6::float8[], $7::text[], $8::text[],
-        $9::int[], $10::bytea[], $11::bool[], $12::text[], $13::text[], $14::text[], $15::text[], $16::text[],
-        $17::int[], $18::int[], $19::int[], $20::int[], $21::numeric[]
-    ) AS ended (
-        attempt_id, cell_id, lane_id, arm_id, is_late, finished_at, outcome, error,
-        http_status, body, is_redacted, text, answer, finish_reason, served_model, request_id,
-        input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
+    SELECT * FROM json_to_recordset($1::text::json) AS ended (
+        attempt_id bigint, cell_id bigint, lane_id int, arm_id int, is_late bool, finished_at float8, outcome text,
+        error text, http_status int, body text, is_redacted bool, text text, answer text, finish_reason text,
+        served_model text, request_id text, input_tokens int, cached_tokens int, output_tokens int,
+        reasoning_tokens int, cost_usd numeric
     )
 ), seen AS (
     INSERT INTO ledger.outcomes (
         attempt_id, cell_id, finished_at, outcome, error, http_status, body, is_redacted, text, answer,
         finish_reason, served_model, request_id, input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
     )
-    SELECT attempt_id, cell_id, to_timestamp(finished_at), outcome, error, http_status, body, is_redacted, text,
-           answer::jsonb, finish_reason, served_model, request_id,
+    SELECT attempt_id, cell_id, to_timestamp(finished_at), outcome, error, http_status, decode(body, 'base64'),
+           is_redacted, text, answer::jsonb, finish_reason, served_model, request_id,
            input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
-    FROM ended WHERE NOT $23::bool
+    FROM ended WHERE NOT $3::bool
 ), unseen AS (
-    INSERT INTO ledger.rescues (attempt_id, rescued_at, error) SELECT attempt_id, now(), error FROM ended WHERE $23
+    INSERT INTO ledger.rescues (attempt_id, rescued_at, error) SELECT attempt_id, now(), error FROM ended WHERE $3
 )
 INSERT INTO ledger.outcome_totals AS t
     (lane_id, arm_id, provider_id, outcome, attempts, late, input_tokens, output_tokens, cost_usd, unknown_costs)
-SELECT lane_id, arm_id, $22, outcome, count(*), count(*) FILTER (WHERE is_late), coalesce(sum(input_tokens), 0),
+SELECT lane_id, arm_id, $2, outcome, count(*), count(*) FILTER (WHERE is_late), coalesce(sum(input_tokens), 0),
        coalesce(sum(output_tokens), 0), coalesce(sum(cost_usd), 0), count(*) - count(cost_usd)
 FROM ended GROUP BY lane_id, arm_id, outcome
 ON CONFLICT (lane_id, arm_id, provider_id, outcome) DO UPDATE

@@ -1,0 +1,110 @@
+"""A provider's calls between their claim and their ending."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from callsheet.ledger.calls import Call, Ending
+from callsheet.ledger.fleet import SILENT_AFTER_S
+from callsheet.providers.config import Provider
+from callsheet.providers.outcomes import Outcome
+from callsheet.workers.reader import Reader
+from callsheet.workers.sender import Exchange, Sender
+from callsheet.workers.turnstile import Turnstile
+
+# Past this, the call's slot may soon be another worker's.
+MAX_LATENESS_S = SILENT_AFTER_S / 2
+
+
+@dataclass
+class Sockets:
+    """What the process's limit on open files leaves, shared by all its providers."""
+
+    free: int
+
+
+class Airspace:
+    def __init__(self, provider: Provider, key: str | None, sockets: Sockets, on_landing: Callable[[], None]) -> None:
+        wire = provider.wire()
+        self._sender = Sender(provider.base_url + wire.path, wire.headers(key))
+        self._reader = Reader(wire, key)
+        self._on_landing = on_landing
+        self._turnstile = Turnstile()
+        self._flying: dict[asyncio.Task[None], Exchange] = {}  # in the order that they left
+        self._landed: deque[Exchange] = deque()
+        self.sockets = sockets
+        self.request_bytes = 0
+        self.crash: BaseException | None = None
+
+    @property
+    def flying(self) -> int:
+        return len(self._flying)
+
+    @property
+    def landed(self) -> int:
+        return len(self._landed)
+
+    def attempt_ids(self) -> set[int]:
+        return {exchange.call.attempt.id for exchange in (*self._flying.values(), *self._landed)}
+
+    def launch(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            exchange = Exchange(call)
+            task = asyncio.create_task(self._fly(exchange, self._turnstile.gate()))
+            task.add_done_callback(self._land)
+            self._flying[task] = exchange
+            self.request_bytes += call.size_bytes
+            self.sockets.free -= 1
+
+    def take_endings(self, max_calls: int, max_bytes: int) -> list[Ending]:
+        """Replies are read here, many in a row, which is about twice as fast as reading each as it lands."""
+        endings: list[Ending] = []
+        while self._landed and len(endings) < max_calls and max_bytes > 0:
+            exchange = self._landed.popleft()
+            try:
+                ending = self._reader.ending(exchange)
+            except Exception as error:
+                self.crash, exchange.broke = error, (Outcome.UNKNOWN, "the worker failed while reading the reply")
+                ending = self._reader.ending(exchange)
+            endings.append(ending)
+            max_bytes -= len(ending.result.body or b"")
+        return endings
+
+    def end_overdue(self) -> None:
+        """One sweep costs far less than a timer for each call."""
+        now = time.monotonic()
+        for task, exchange in self._flying.items():
+            if now - exchange.call.leave_at < exchange.call.timeout_s:
+                break
+            if task.cancel():
+                exchange.broke = Outcome.TIMEOUT, f"no complete reply within {exchange.call.timeout_s:g} s"
+
+    def abandon(self) -> None:
+        for task, exchange in self._flying.items():
+            if task.cancel():
+                exchange.broke = Outcome.UNKNOWN, "the worker was stopped before the reply came"
+
+    async def close(self) -> None:
+        self.abandon()
+        await self._sender.close()
+
+    async def _fly(self, exchange: Exchange, gate: asyncio.Event) -> None:
+        await gate.wait()
+        while (wait_s := exchange.call.leave_at - time.monotonic()) > 0.001:
+            await asyncio.sleep(wait_s)
+        if -wait_s > MAX_LATENESS_S:
+            exchange.broke = Outcome.UNKNOWN, "not sent: the worker stalled after claiming the call"
+        else:
+            await self._sender.send(exchange)
+
+    def _land(self, task: asyncio.Task[None]) -> None:
+        exchange = self._flying.pop(task)
+        exchange.ended_at = time.monotonic()
+        self.request_bytes -= exchange.call.size_bytes
+        self.sockets.free += 1
+        if not task.cancelled() and task.exception():
+            self.crash, exchange.broke = task.exception(), (Outcome.UNKNOWN, "the worker failed during the call")
+        self._landed.append(exchange)
+        self._on_landing()
