@@ -1,0 +1,30 @@
+"""What must hold of any ledger, worked out from the views and the providers' own logs."""
+
+from collections import Counter
+
+from callsheet.ledger.database import Database
+from callsheet.ledger.overview import overview
+
+
+async def check(url, received_hashes):
+    async with Database.open(url) as database, database.snapshot() as connection:
+        cells = await connection.fetch("SELECT plan, cell_id, state FROM cells")
+        attempts = await connection.fetch(
+            "SELECT plan, cell_id, number, outcome, request_sha256,"
+            " encode(sha256(request_bytes(attempt_id)), 'hex') AS rebuilt FROM attempts ORDER BY attempt_id"
+        )
+        answered = [row["cell_id"] for row in await connection.fetch("SELECT cell_id FROM responses")]
+        fleet = await overview(database)
+
+    assert not Counter(received_hashes) - Counter(row["request_sha256"] for row in attempts), "an unrecorded request"
+    assert all(row["rebuilt"] == row["request_sha256"] for row in attempts)
+    assert sorted(answered) == sorted(row["cell_id"] for row in cells if row["state"] == "accepted")
+    numbers = Counter()
+    for row in attempts:
+        numbers[row["cell_id"]] += 1
+        assert row["number"] == numbers[row["cell_id"]]
+    for plan in fleet.plans:
+        assert Counter(dict(plan.cells)) == Counter(row["state"] for row in cells if row["plan"] == plan.name)
+        ended = [row["outcome"] for row in attempts if row["plan"] == plan.name and row["outcome"]]
+        assert Counter(plan.attempts) == Counter(ended)
+    assert sum(each.quota.in_flight for each in fleet.providers) == sum(row["outcome"] is None for row in attempts)

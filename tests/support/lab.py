@@ -1,0 +1,163 @@
+"""A ledger, simulated providers and the product's own processes, for one test."""
+
+import asyncio
+import inspect
+import json
+import os
+import sys
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import httpx
+
+from callsheet.broker import Broker
+from callsheet.ledger.database import Database
+from callsheet.ledger.status import plan_status
+from callsheet.providers.config import load_providers
+from callsheet.providers.simulator import Behaviour, Simulator
+from callsheet.running import Shutdown, run_plan, run_worker
+from support import books, plans
+
+PATIENCE_S = 60
+
+
+async def until(condition, timeout_s=PATIENCE_S):
+    """Waits for another process or task to make the condition true, and returns its value."""
+    async with asyncio.timeout(timeout_s):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+
+class Lab:
+    def __init__(self, database, folder, stack):
+        self.database = database
+        self.folder = folder
+        self.simulators = []
+        self.entries = {}
+        self.env = {"CALLSHEET_DATABASE_URL": database.url, "CALLSHEET_HOME": str(folder / "home")}
+        self._stack = stack
+
+    async def provider(self, name="sim", script=None, behaviour=None, **entry):
+        simulator = await self._stack.enter_async_context(Simulator(behaviour or Behaviour(), script))
+        self.simulators.append(simulator)
+        self.configure(name, **{"protocol": "openai-chat", "base_url": simulator.base_url} | entry)
+        return simulator
+
+    def configure(self, name="sim", **entry):
+        self.entries[name] = self.entries.get(name, {}) | entry
+        self.write("providers.yaml", {"providers": self.entries})
+
+    def write(self, name, content):
+        (self.folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        return name
+
+    @property
+    def broker(self):
+        return Broker(self.database, load_providers(self.folder / "providers.yaml"))
+
+    async def submit(self, plan, format="json"):
+        return await self.broker.submit(plans.source(plan, format))
+
+    async def run(self, plan):
+        async with asyncio.timeout(PATIENCE_S):
+            return await run_plan(self.broker, (await self.submit(plan)).name)
+
+    async def status(self, name="plan"):
+        return await plan_status(self.database, name)
+
+    async def wait_for(self, condition, name="plan"):
+        async def reached():
+            status = await self.status(name)
+            return condition(status) and status
+
+        return await until(reached)
+
+    async def completed(self, name="plan"):
+        return await self.wait_for(lambda status: status.state == "completed", name)
+
+    async def rows(self, statement, *arguments):
+        async with self.database.connection() as connection:
+            return await connection.fetch(statement, *arguments)
+
+    async def column(self, statement, *arguments):
+        return [row[0] for row in await self.rows(statement, *arguments)]
+
+    async def outcomes(self):
+        return Counter(await self.column("SELECT outcome FROM attempts"))
+
+    @asynccontextmanager
+    async def worker(self):
+        """A worker inside the test's own process."""
+        shutdown = Shutdown()
+        task = asyncio.create_task(run_worker(self.broker, shutdown))
+        try:
+            yield
+        finally:
+            shutdown.asked.set()
+            shutdown.forced.set()
+            await task
+
+    async def spawn(self, *arguments, code=None, **env):
+        """Starts `callsheet`, after `code` if that is given. It is killed at the end of the test."""
+        program = ["-c", f"{code}\nimport callsheet.cli.__main__"] if code else ["-m", "callsheet.cli"]
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, *program, *arguments),
+            cwd=self.folder,
+            env=os.environ | self.env | env,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        self._stack.push_async_callback(kill, process)
+        return process
+
+    async def cli(self, *arguments, **options):
+        return await finish(await self.spawn(*arguments, **options))
+
+    async def serve(self, *arguments, **env):
+        """Returns an HTTP client for a new `callsheet serve`, with the process as its `process`."""
+        process = await self.spawn("serve", "--port", "0", *arguments, **env)
+        self._stack.push_async_callback(terminate, process)
+        greeting = (await process.stdout.readline()).decode()
+        assert greeting, await finish(process)
+        client = httpx.AsyncClient(base_url=greeting.split()[-1], timeout=60)
+        client.process = process
+        return await self._stack.enter_async_context(client)
+
+
+async def finish(process):
+    out, err = await asyncio.wait_for(process.communicate(), PATIENCE_S)
+    return Finished(process.returncode, out.decode(), err.decode())
+
+
+async def kill(process):
+    with suppress(ProcessLookupError):
+        process.kill()
+    await process.wait()
+
+
+async def terminate(process):
+    with suppress(ProcessLookupError):
+        process.terminate()
+    await process.wait()
+
+
+@asynccontextmanager
+async def open_lab(url, folder):
+    """On the way out, checks that the books balance."""
+    async with Database.open(url) as database:
+        async with AsyncExitStack() as stack:
+            lab = Lab(database, folder, stack)
+            yield lab
+        await books.check(url, [received.sha256 for each in lab.simulators for received in each.received])

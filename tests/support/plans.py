@@ -1,0 +1,73 @@
+"""Plans for tests."""
+
+import io
+import json
+import re
+
+from callsheet.prompts.check import check
+from callsheet.prompts.expansion import Expansion
+from callsheet.prompts.files import stream_plan
+from callsheet.prompts.intake import take_in
+from callsheet.providers.openai_chat import OpenAIChat
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"p": {"type": "number", "minimum": 0, "maximum": 1}},
+    "required": ["p"],
+    "additionalProperties": False,
+}
+ENCODERS = {"sim": OpenAIChat("max_tokens")}
+
+
+def items(count, start=0):
+    return [{"id": f"i{number}", "text": f"<text {number}>"} for number in range(start, start + count)]
+
+
+def simple(count=3, **overrides):
+    """One model and one arm."""
+    return {
+        "name": "plan",
+        "models": {"m": {"provider": "sim", "model": "simulated"}},
+        "prompts": {"ask": {"messages": [{"role": "user", "content": "{{text}}"}], "schema": SCHEMA}},
+        "items": items(count),
+    } | overrides
+
+
+def matched(count=3, **overrides):
+    """One model, and two arms with a contrast."""
+    parts = {
+        "prompts": {"ask": {"messages": [{"role": "user", "content": "{{policy}}\n{{text}}"}], "schema": SCHEMA}},
+        "arms": {
+            "A": {"prompt": "ask", "values": {"policy": "Both errors cost 1."}},
+            "C": {"prompt": "ask", "values": {"policy": "A false accept costs 10."}, "labels": {"cost": 10}},
+        },
+        "contrasts": [{"arms": ["A", "C"], "may_differ": ["policy"]}],
+    }
+    return simple(count, **parts | overrides)
+
+
+def source(plan, format="json"):
+    data = json.dumps(plan) if isinstance(plan, dict) else plan
+    return stream_plan(io.BytesIO(data.encode() if isinstance(data, str) else data), format)
+
+
+def checked(plan, format="json"):
+    return check(source(plan, format), ENCODERS)
+
+
+def expanded(plan, format="json"):
+    """(model, arm, item, repeat) -> request bytes, in sending order."""
+    draft = take_in(plan if callable(plan) else source(plan, format), ENCODERS)
+    try:
+        return {
+            (model, arm, each.item.key, each.repeat): b"".join(request.pieces)
+            for each in Expansion(draft)
+            for (model, arm), request in each.cells.items()
+        }
+    finally:
+        draft.close()
+
+
+def item_number(received):
+    """Which of `items` a request that reached the simulator was for."""
+    return int(re.search(rb"<text (\d+)>", received.body)[1])
