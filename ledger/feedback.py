@@ -30,7 +30,7 @@ class Feedback:
             self._quota.answered_at = now
             self._quota.count_latency(ending.duration_s)
             was_prompt = ending.duration_s < _PROMPT_SHARE_OF_TIMEOUT * self._config.timeout_s
-            gauge.note_answer(attempt.id, was_prompt=was_prompt)
+            gauge.note_answer(now, attempt, was_prompt=was_prompt)
         elif result.outcome is Outcome.ACCOUNT_ERROR:
             self.pauses.setdefault(attempt.model if result.concerns_one_model else WHOLE_PROVIDER, result.error or "")
         elif result.outcome is Outcome.THROTTLED:

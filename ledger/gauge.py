@@ -3,6 +3,7 @@
 import msgspec
 
 from callsheet.ledger.backoff import probe_wait_s
+from callsheet.ledger.calls import Attempt
 from callsheet.ledger.health import Health
 from callsheet.ledger.learner import MIN_ROUND_S, Learner
 from callsheet.ledger.pace import Pace
@@ -43,7 +44,7 @@ class Gauge(msgspec.Struct, omit_defaults=True):
     def review(self, now: float) -> None:
         if self.idle_s(now) > _IDLE_S:
             self.learner.start_afresh(now)
-        elif now >= self.hold_until and self.learner.review(now):
+        elif self.learner.review(now):
             self.start_probing(now)
 
     def room(self, now: float, until: float, at_most: int, *, has_window: bool) -> int:
@@ -80,11 +81,13 @@ class Gauge(msgspec.Struct, omit_defaults=True):
                 self.learner.start_afresh(now)
             self.requests_per_minute, self.tokens_per_minute = (result.requests_per_minute, result.tokens_per_minute)
 
-    def note_answer(self, attempt_id: int, *, was_prompt: bool) -> None:
+    def note_answer(self, now: float, attempt: Attempt, *, was_prompt: bool) -> None:
         # A server that queues calls answers more slowly as the window grows, which stops the growth in time.
         if was_prompt and self.window < MAX_WINDOW:
             self.window += 1
-        if self.health.succeed(attempt_id):
+        if self.learner.is_shut and attempt.started_at >= self.learner.cut_at:
+            self.learner.reopen(now)
+        if self.health.succeed(attempt.id) and not self.learner.is_shut:
             self.probes, self.probe_at = 0, 0
 
     def note_timeout(self) -> None:

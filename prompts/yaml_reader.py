@@ -131,7 +131,7 @@ def _typed(text: str, keep_text: bool | None) -> Any:
         return _JSON_WORDS[text]
     if _JSON_INTEGER.fullmatch(text):
         return int(text)
-    if _JSON_FRACTION.fullmatch(text):
+    if _JSON_FRACTION.fullmatch(text) and text != "-0":
         return Number(text)
     if keep_text:
         return text

@@ -161,3 +161,18 @@ async def open_lab(url, folder):
             lab = Lab(database, folder, stack)
             yield lab
         await books.check(url, [received.sha256 for each in lab.simulators for received in each.received])
+
+
+class Hold:
+    """A simulator's script that keeps the chosen calls waiting until they are released."""
+
+    def __init__(self, chosen=lambda received: True, reply=None):
+        self.chosen = chosen
+        self.reply = reply
+        self.released = asyncio.Event()
+
+    async def __call__(self, received):
+        if self.chosen(received):
+            await self.released.wait()
+            return self.reply
+        return None
