@@ -26,11 +26,10 @@ def worker(until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-close
     import asyncio
     import os
 
-    from callsheet.broker import Broker
     from callsheet.cli.harness import execute
     from callsheet.prompts.problems import BadInput, Problem
     from callsheet.providers.config import missing_keys
-    from callsheet.running import Shutdown, run_worker
+    from callsheet.running import Shutdown, start_worker
 
     async def command(settings: "Settings") -> None:
         shutdown = Shutdown()
@@ -44,10 +43,10 @@ def worker(until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-close
                     shutdown.ask()
 
             loop.add_reader(0, on_input)
-        async with Broker.open(settings) as broker:
-            keyless = missing_keys(broker.providers)
-            if len(keyless) == len(broker.providers) and not until_stdin_closes:
-                raise BadInput(keyless or [Problem("providers", "none is defined; see CALLSHEET_PROVIDERS")])
-            await run_worker(broker, shutdown)
+        providers = settings.load_providers()
+        keyless = missing_keys(providers)
+        if len(keyless) == len(providers) and not until_stdin_closes:
+            raise BadInput(keyless or [Problem("providers", "none is defined; see CALLSHEET_PROVIDERS")])
+        await start_worker(settings, shutdown)
 
     execute(command)

@@ -13,11 +13,13 @@ from callsheet.ledger.database import LedgerUnavailable
 from callsheet.ledger.status import PlanStatus, plan_status, providers_needed
 from callsheet.prompts.problems import BadInput
 from callsheet.providers.config import missing_keys
+from callsheet.settings import Settings
 from callsheet.workers.worker import Worker
 
 log = logging.getLogger("callsheet")
 
 STATUS_EVERY_S = 0.25
+START_TRIES = 30
 # Inside the 30 s that Kubernetes allows before it kills.
 TERMINATION_GRACE_S = 25
 
@@ -76,6 +78,21 @@ async def run_plan(
     status = (await plan_status(broker.database, name)).model_copy(update={"notices": []})
     watch(status)
     return status
+
+
+async def start_worker(settings: Settings, shutdown: Shutdown) -> None:
+    """Gives the database a while to come up, as it may be starting at the same moment."""
+    for tries_left in reversed(range(START_TRIES)):
+        try:
+            async with Broker.open(settings) as broker:
+                return await run_worker(broker, shutdown)
+        except LedgerUnavailable as error:
+            if not tries_left or shutdown.asked.is_set():
+                raise
+            if tries_left == START_TRIES - 1:
+                log.warning("%s; trying for %d s", error, START_TRIES)
+        await asyncio.sleep(1)
+    return None
 
 
 async def run_worker(broker: Broker, shutdown: Shutdown) -> None:

@@ -13,7 +13,7 @@ import uvicorn
 
 from callsheet.app.api import create_app
 from callsheet.broker import Broker
-from callsheet.ledger.quota import register
+from callsheet.ledger.quota import set_limits
 from callsheet.prompts.problems import BadInput, Problem
 from callsheet.running import Shutdown
 from callsheet.settings import Settings
@@ -36,9 +36,7 @@ async def serve(settings: Settings, host: str, port: int, workers: int, announce
     with _listen(host, port, has_token=bool(token)) as listener:
         address, port = listener.getsockname()[:2]
         async with Broker.open(settings) as broker:
-            for name, provider in broker.providers.items():
-                async with broker.database.transaction() as connection:
-                    await register(connection, name, provider, set_limits=True)
+            await set_limits(broker.database, broker.providers)
             if not broker.providers:
                 log.warning("there is no providers file, so no plan can be accepted; see CALLSHEET_PROVIDERS")
             app = create_app(broker.database, broker.providers, token, is_loopback=ip_address(address).is_loopback)

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Self
 
 import asyncpg
@@ -53,8 +54,9 @@ class NotFound(Exception):
 
 
 class Database:
-    def __init__(self, url: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
+    def __init__(self, url: str, session_name: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
         self.url = url
+        self.session_name = session_name
         self._pool = pool
         # Submissions queue here, so that they never take every connection.
         self.long_transactions = asyncio.Semaphore(MAX_CONNECTIONS // 2)
@@ -64,17 +66,17 @@ class Database:
     @asynccontextmanager
     async def open(cls, url: str) -> AsyncIterator[Self]:
         """Creates or upgrades the ledger if it needs that."""
-        url = _plain_url(url)
+        url, session_name = _plain_url(url), f"callsheet {token_hex(6)}"
         pool = await asyncpg.create_pool(
             url,
             min_size=0,
             max_size=MAX_CONNECTIONS,
             timeout=CONNECT_TIMEOUT_S,
             reset=_keep_session,
-            server_settings={"application_name": "callsheet"},
+            server_settings={"application_name": session_name},
         )
         try:
-            database = cls(url, pool)
+            database = cls(url, session_name, pool)
             await database._prepare()
             yield database
         finally:

@@ -21,7 +21,8 @@ async def new_worker_id(connection: Connection) -> int:
 
 async def heartbeat(database: Database, worker_id: int, plan_id: int | None, provider_ids: Collection[int]) -> None:
     async with database.worker_transaction() as connection:
-        await connection.execute(SQL["heartbeat"], worker_id, socket.gethostname(), os.getpid(), plan_id, provider_ids)
+        identity = worker_id, socket.gethostname(), os.getpid(), database.session_name
+        await connection.execute(SQL["heartbeat"], *identity, plan_id, provider_ids)
 
 
 async def sign_off(database: Database, worker_id: int) -> None:
@@ -37,6 +38,7 @@ async def providers_with_work(database: Database, plan_id: int | None) -> set[in
 async def overdue(database: Database) -> list[tuple[int, Attempt, bool]]:
     """Attempts to rescue: each with its provider, and whether its worker is silent rather than slow."""
     async with database.worker_transaction() as connection:
+        await connection.execute(SQL["end_stuck_sessions"], SILENT_AFTER_S)
         rows = await connection.fetch(SQL["flights"], None, SILENT_AFTER_S, RESCUE_BATCH)
         await connection.execute(SQL["forget_silent"], SILENT_AFTER_S)
     return [(provider_id, Attempt(*attempt), is_silent) for provider_id, is_silent, *attempt in rows]

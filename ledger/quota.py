@@ -2,12 +2,13 @@
 
 import time
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
 import msgspec
 
-from callsheet.ledger.database import Connection, one
+from callsheet.ledger.database import Connection, Database, one
 from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
 from callsheet.ledger.pace import Pace
 from callsheet.ledger.sql import statements
@@ -76,17 +77,27 @@ async def lock_quota(connection: Connection, provider_id: int) -> LockedQuota:
     return LockedQuota(provider_id, name, decode_config(config), quota, now, offset)
 
 
-async def register(connection: Connection, name: str, provider: Provider, *, set_limits: bool) -> int:
-    """The id of the provider with this name, protocol and address. `set_limits` makes its entry the ledger's."""
+async def register(connection: Connection, name: str, provider: Provider) -> int:
+    """The id of the provider with this name, protocol and address."""
     identity = name, provider.protocol, provider.base_url
-    config = provider.model_dump_json(exclude_defaults=True)
     if (row := await connection.fetchrow(SQL["find"], *identity)) is None:
-        await connection.execute(SQL["insert"], *identity, config)
+        await connection.execute(SQL["insert"], *identity, _encode_config(provider))
         row = await one(connection, SQL["find"], *identity)
-    if set_limits and row["config"] != config:
-        locked = await lock_quota(connection, row["id"])
-        locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
-        locked.quota.pace.gap_s = 0
-        await locked.save(connection)
-        await connection.execute(SQL["configure"], row["id"], config)
     return int(row["id"])
+
+
+async def set_limits(database: Database, providers: Mapping[str, Provider]) -> None:
+    """Makes these entries the ledger's, for the providers that it knows."""
+    for name, provider in providers.items():
+        async with database.transaction() as connection:
+            row = await connection.fetchrow(SQL["find"], name, provider.protocol, provider.base_url)
+            if row and row["config"] != _encode_config(provider):
+                locked = await lock_quota(connection, row["id"])
+                locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
+                locked.quota.pace.gap_s = 0
+                await locked.save(connection)
+                await connection.execute(SQL["configure"], row["id"], _encode_config(provider))
+
+
+def _encode_config(provider: Provider) -> str:
+    return provider.model_dump_json(exclude_defaults=True)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from callsheet.ledger.database import Connection, Database, columns, one
 from callsheet.ledger.ingest import Ingest, Parts
-from callsheet.ledger.quota import register
+from callsheet.ledger.quota import register, set_limits
 from callsheet.ledger.setbacks import change_allowance, start_over
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Tallies, lock_plan_lanes
@@ -42,13 +42,10 @@ async def submit(database: Database, source: PlanSource, providers: Mapping[str,
         used = {name: providers[name] for name in names}
         if draft.problems:
             await anyio.to_thread.run_sync(Expansion(draft).check)
+        await set_limits(database, used)
         async with database.long_transactions, database.transaction() as connection:
             await connection.execute(SQL["lock_name"], draft.design.plan.name)
             receipt = await _store(connection, draft, used)
-    # Apart, because a provider's lock must not be taken after a lane's.
-    for name, provider in used.items():
-        async with database.transaction() as connection:
-            await register(connection, name, provider, set_limits=True)
     return receipt
 
 
@@ -112,7 +109,7 @@ async def _corrections(
 
 
 async def _lane_columns(connection: Connection, design: Design, providers: Mapping[str, Provider]) -> list[object]:
-    ids = {name: await register(connection, name, provider, set_limits=False) for name, provider in providers.items()}
+    ids = {name: await register(connection, name, provider) for name, provider in providers.items()}
     return [*columns([(name, ids[model.provider], model.model) for name, model in design.plan.models.items()], 3)]
 
 

@@ -243,6 +243,7 @@ workers = Table(
     _id(Integer),
     _required("host", Text),
     _required("pid", Integer),
+    _required("session_name", Text, comment="the application_name of its connections"),
     Column("plan_id", Integer, comment="set if it works for one plan only"),
     _required("provider_ids", ARRAY(Integer)),
     _required("heartbeat_at", Timestamp),

@@ -54,7 +54,9 @@ async def test_a_posted_plan_runs_and_can_be_read_back(lab):
         rows = await every(api, f"/plans/plan/{view}", limit=3)
         assert len({json.dumps(row) for row in rows}) == len(rows) == count
     assert [row["item"] for row in await every(api, "/plans/plan/cells", state="failed", arm="C")] == ["i3"]
-    assert await every(api, "/plans/plan/audit", ok=False) == await every(api, "/plans/plan/cells", item="' OR 1=1") == []
+    assert (
+        await every(api, "/plans/plan/audit", ok=False) == await every(api, "/plans/plan/cells", item="' OR 1=1") == []
+    )
     assert '"p": 0.12345678901234567890123' in (await api.get("/plans/plan/responses")).text
     assert [each["cells"] for each in (await api.get("/plans/plan/failures")).json()] == [1, 1]
 
@@ -66,7 +68,9 @@ async def test_a_posted_plan_runs_and_can_be_read_back(lab):
     assert is_problem(await api.get("/plans/plan/attempts/1/request"), 404)
 
     values = await metrics(api)
-    assert values["callsheet_plan_cells", "plan", "failed"] == values["callsheet_attempts_total", "rejected", "sim"] == 2
+    assert (
+        values["callsheet_plan_cells", "plan", "failed"] == values["callsheet_attempts_total", "rejected", "sim"] == 2
+    )
     assert values["callsheet_cells", "accepted"] == values["callsheet_reply_seconds_count", "sim"] == 18
     assert (values["callsheet_workers",], values["callsheet_provider_limit", "concurrency", "sim"]) == (1, 5)
 
@@ -111,7 +115,9 @@ async def test_an_upload_that_is_too_large_or_cut_off_stores_nothing(lab):
 
     async def post(content_type, length, body):
         reader, writer = await asyncio.open_connection(api.base_url.host, api.base_url.port)
-        head = f"POST /plans HTTP/1.1\r\nHost: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n"
+        head = (
+            f"POST /plans HTTP/1.1\r\nHost: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n"
+        )
         writer.write(f"{head}\r\n{body}".encode())
         return reader, writer
 
@@ -219,7 +225,9 @@ async def test_it_answers_503_while_the_database_is_down_and_then_recovers(tmp_p
             await lab.provider()
             api = await lab.serve("--workers", "0")
             server.stop()
-            assert is_problem(await api.get("/readyz"), 503) and is_problem(await api.post("/plans", json=simple()), 503)
+            assert is_problem(await api.get("/readyz"), 503) and is_problem(
+                await api.post("/plans", json=simple()), 503
+            )
             assert (await api.get("/healthz")).status_code == 200
             server.start()
             assert (await api.post("/plans", json=simple())).status_code == 201

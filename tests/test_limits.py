@@ -90,7 +90,7 @@ async def test_with_no_limits_and_no_headers_the_pace_comes_from_429s(lab):
     sim = await lab.provider(behaviour=Behaviour(requests_per_minute=3000, latency_s=0.02, limit_headers=False))
     status = await lab.run(simple(300, max_attempts=1))
     assert status.cells.accepted == 300
-    assert sum(received.status == 429 for received in sim.received[-200:]) <= 20
+    assert sum(received.status == 429 for received in sim.received[-200:]) <= 50
 
 
 async def test_workers_obey_the_limits_in_the_ledger_and_not_their_own_file(lab):

@@ -74,7 +74,9 @@ def test_each_reply_has_its_outcome(status, body, headers, outcome):
     assert read(status, body, headers).outcome == outcome
 
 
-@pytest.mark.parametrize("text", ['```json\n{"p": 0.2}\n```', '```{"p": 0.2}```', ' <think>x</think>\n```\n{"p": 0.2}```'])
+@pytest.mark.parametrize(
+    "text", ['```json\n{"p": 0.2}\n```', '```{"p": 0.2}```', ' <think>x</think>\n```\n{"p": 0.2}```']
+)
 def test_one_fence_and_one_think_block_come_off(text):
     assert read(200, choice(text)).answer_json == '{"p": 0.2}'
 
@@ -130,7 +132,9 @@ def test_the_output_cap_goes_in_the_field_that_the_server_heeds(url, field):
     assert Provider(protocol="openai-chat", base_url=url).wire().body(model, [], None)[field] == 5
 
 
-_KEYS = "choices message content finish_reason refusal error code type text usage prompt_tokens completion_tokens model id"
+_KEYS = (
+    "choices message content finish_reason refusal error code type text usage prompt_tokens completion_tokens model id"
+)
 _odd_text = st.text(st.sampled_from('\0\ud83d\ude00"\\u0{}:,1e9 p'), max_size=12)
 _values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | _odd_text,

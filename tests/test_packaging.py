@@ -54,7 +54,8 @@ def git_url(checkout):
 
 
 @pytest.mark.parametrize(
-    "distribute", [build_wheel, pytest.param(git_url, marks=pytest.mark.skipif(not shutil.which("git"), reason="no git"))]
+    "distribute",
+    [build_wheel, pytest.param(git_url, marks=pytest.mark.skipif(not shutil.which("git"), reason="no git"))],
 )
 async def test_once_installed_it_runs_a_plan_on_its_own_postgres_beside_a_users_app_py(lab, checkout, distribute):
     venv = lab.folder / "venv"
@@ -71,7 +72,9 @@ async def test_once_installed_it_runs_a_plan_on_its_own_postgres_beside_a_users_
     callsheet = venv / "bin/callsheet"
     try:
         await asyncio.to_thread(call, callsheet, "run", lab.write("plan.json", matched()), **options)
-        stored = json.loads(call(callsheet, "sql", "select request_sha256 from attempts", "--format", "json", **options))
+        stored = json.loads(
+            call(callsheet, "sql", "select request_sha256 from attempts", "--format", "json", **options)
+        )
         assert call(callsheet, "db", "url", **options).startswith("postgresql://")
         location = call(venv / "bin/python", "-c", "import callsheet.app.api as m; print(m.__file__)", **options)
     finally:

@@ -63,6 +63,24 @@ async def test_the_late_reply_of_a_frozen_worker_is_stored_and_accepts_nothing_t
     assert await lab.column("SELECT attempt_id FROM responses") == [2]
 
 
+async def test_a_worker_frozen_while_it_holds_the_providers_lock_blocks_nobody_for_long(lab):
+    sim = await lab.provider()
+    await lab.submit(simple(3))
+    freeze_while_receiving = """
+import asyncio, os, signal
+from callsheet.ledger.texts import TextCache
+async def load(self, connection, text_ids):
+    asyncio.get_running_loop().call_later(0.2, os.kill, os.getpid(), signal.SIGSTOP)
+    await connection.fetch("SELECT pg_sleep(0.5), repeat('x', 20000000)")
+TextCache.load = load
+"""
+    await lab.spawn("worker", code=freeze_while_receiving)
+    await until(lambda: lab.rows("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'ClientWrite'"))
+    async with lab.worker():
+        assert (await lab.completed()).attempts == {"accepted": 3}
+    assert len(sim.received) == 3
+
+
 async def test_sigterm_between_claim_and_send_strands_nothing(lab):
     sim = await lab.provider(concurrency=4)
     await lab.submit(simple(20))
@@ -149,9 +167,12 @@ async def test_replies_in_hand_outlast_a_database_outage(tmp_path):
             server.stop(immediate=True)
             hold.released.set()
             await worker.stderr.readuntil(b"holding the replies")
+            newcomer = await lab.spawn("worker")
+            await newcomer.stderr.readuntil(b"trying for")
             assert len(sim.received) == 5
             server.start()
             assert (await lab.completed()).attempts == {"accepted": 10}
+            await until(lambda: lab.rows("SELECT 1 FROM ledger.workers WHERE pid = $1", newcomer.pid))
     finally:
         server.stop(immediate=True)
 
@@ -174,9 +195,6 @@ async def test_three_workers_killed_again_and_again_and_a_postgres_crash(tmp_pat
                 if turn == 5:
                     server.stop(immediate=True)
                     server.start()
-                    # A worker that starts while there is no database exits, and a supervisor would replace it.
-                    await kill(workers[0])
-                    workers[0] = await lab.spawn("worker")
             status = await lab.completed()
 
             assert status.cells.accepted == 3000 and status.attempts["unknown"] > 0

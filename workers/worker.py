@@ -91,7 +91,7 @@ class Worker:
                 except NoKey as error:
                     log.warning("this worker cannot serve provider %r: %s", name, error)
                     continue
-                keys[await register(connection, name, provider, set_limits=False)] = provider, key
+                keys[await register(connection, name, provider)] = provider, key
         await fleet.heartbeat(self._database, self._id, self._plan_id, list(keys))
         claimant = Claimant(self._id, self._plan_id, TextCache())
         crew = Crew(self._database, self._contact, claimant, Sockets(_allow_open_files()), self.went_idle)

@@ -2,8 +2,8 @@
 SELECT nextval('ledger.workers_id_seq')
 
 -- name: heartbeat
-INSERT INTO ledger.workers (id, host, pid, plan_id, provider_ids, heartbeat_at)
-VALUES ($1, $2, $3, $4, $5, clock_timestamp())
+INSERT INTO ledger.workers (id, host, pid, session_name, plan_id, provider_ids, heartbeat_at)
+VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp())
 ON CONFLICT (id) DO UPDATE SET heartbeat_at = excluded.heartbeat_at, provider_ids = excluded.provider_ids
 
 -- name: sign_off
@@ -13,6 +13,13 @@ DELETE FROM ledger.workers WHERE id = $1
 DELETE FROM ledger.workers WHERE id IN (
     SELECT id FROM ledger.workers WHERE heartbeat_at < now() - 100 * make_interval(secs => $1) FOR UPDATE SKIP LOCKED
 )
+
+-- name: end_stuck_sessions
+-- A worker that froze in the middle of a statement is not idle, so no timeout would free its locks.
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE xact_start < now() - make_interval(secs => $1) AND wait_event_type = 'Client' AND application_name = ANY(ARRAY(
+    SELECT session_name FROM ledger.workers GROUP BY 1 HAVING max(heartbeat_at) < now() - make_interval(secs => $1)
+))
 
 -- name: providers_with_work
 SELECT DISTINCT provider_id FROM ledger.ready_lanes WHERE $1::int IS NULL OR plan_id = $1

@@ -171,6 +171,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("host", sa.Text(), nullable=False),
         sa.Column("pid", sa.Integer(), nullable=False),
+        sa.Column("session_name", sa.Text(), nullable=False, comment="the application_name of its connections"),
         sa.Column("plan_id", sa.Integer(), nullable=True, comment="set if it works for one plan only"),
         sa.Column("provider_ids", sa.ARRAY(sa.Integer()), nullable=False),
         sa.Column("heartbeat_at", sa.DateTime(timezone=True), nullable=False),
