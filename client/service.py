@@ -36,7 +36,8 @@ async def serve(settings: Settings, host: str, port: int, workers: int, announce
     with _listen(host, port, has_token=bool(token)) as listener:
         address, port = listener.getsockname()[:2]
         async with Broker.open(settings) as broker:
-            await set_limits(broker.database, broker.providers)
+            async with broker.database.transaction() as connection:
+                await set_limits(connection, broker.providers)
             if not broker.providers:
                 log.warning("there is no providers file, so no plan can be accepted; see CALLSHEET_PROVIDERS")
             app = create_app(broker.database, broker.providers, token, is_loopback=ip_address(address).is_loopback)

@@ -16,6 +16,9 @@ class Attempt:
     model: str
     estimated_tokens: int
     started_at: float  # on the database's clock
+    # Known only to the worker that claimed it.
+    turn: int = 0
+    booked_tokens: int = 0
 
 
 @dataclass(slots=True)

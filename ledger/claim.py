@@ -1,6 +1,7 @@
 """The first commit: takes what a provider's limits allow, and records the attempts before they leave."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import asyncpg
 
@@ -11,6 +12,7 @@ from callsheet.ledger.setbacks import Setback, write_setbacks
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Count, Tallies
 from callsheet.ledger.texts import TextCache
+from callsheet.prompts.rendering import input_tokens
 from callsheet.providers.outcomes import Outcome
 
 SQL = statements("claim")
@@ -21,6 +23,9 @@ MIN_LOOKAHEAD_S = 0.04
 DEADLINE_MARGIN_S = 30
 POLL_S = LINE_PATIENCE_S / 2
 CONTENDED_POLL_S = 0.02
+_CANDIDATES_PER_CALL = 8
+# With a token limit and no output cap, only this many calls are out until one shows what they use.
+_UNMEASURED_CALLS = 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,14 @@ class Claimant:
 class Claim:
     calls: list[Call] = field(default_factory=list)
     wait_s: float | None = None  # until asking again is worthwhile; None if there is no work
+
+
+class _Taken(NamedTuple):
+    at: float
+    cell: asyncpg.Record
+    model: str
+    turn: int
+    tokens: int
 
 
 async def claim(database: Database, claimant: Claimant, provider_id: int, max_calls: int, max_bytes: int) -> Claim:
@@ -62,7 +75,7 @@ class _Booking:
         self._rooms: dict[str, int] = {}
         self.room = max_calls
         self.wait_s = POLL_S
-        self.taken: list[tuple[float, asyncpg.Record, str]] = []
+        self.taken: list[_Taken] = []
         self.too_large: list[asyncpg.Record] = []
 
     def rooms(self, lanes: list[asyncpg.Record]) -> list[tuple[object, ...]]:
@@ -100,8 +113,8 @@ class _Booking:
                 lane["claimed_through"],
                 lane["last_cell_id"],
                 turns[lane["plan_id"]],
-                min(self.room, self._rooms[lane["model"]]),
-                quota.gauge(lane["model"]).probes > 0,
+                min(self.room, self._rooms[lane["model"]], 1 + _CANDIDATES_PER_CALL * self.room // len(lanes)),
+                quota.gauge(lane["model"]).wants_new_cells,
             )
             for lane in lanes
             if self._rooms[lane["model"]]
@@ -119,6 +132,15 @@ class _Booking:
                 self.too_large.append(cell)
                 continue
             gauge = self._quota.gauge(model)
+            if (
+                token_limit
+                and gauge.overrun_tokens is None
+                and gauge.in_flight >= _UNMEASURED_CALLS
+                and _is_uncapped(cell)
+            ):
+                self._rooms[model] = 0
+                continue
+            tokens += round(gauge.overrun_tokens or 0)
             at = pace.earliest(self._now, tokens, token_limit)
             if at > self._until or (self._bytes_left <= 0):
                 self._wake_for(at)
@@ -128,14 +150,13 @@ class _Booking:
                 self._wake_for(at)
                 continue
             pace.book(at, tokens, config.requests_per_minute, token_limit)
-            gauge.book(at, tokens)
             self._rooms[model] -= 1
             self._bytes_left -= cell["size_bytes"]
-            self.taken.append((at, cell, model))
+            self.taken.append(_Taken(at, cell, model, gauge.book(at, tokens), tokens))
         else:
             if self.taken or self.too_large:
                 self.wait_s = 0
-        self.taken.sort(key=lambda entry: entry[0])
+        self.taken.sort(key=lambda each: each.at)
 
     def _wake_for(self, at: float) -> None:
         if at > self._until:
@@ -144,10 +165,10 @@ class _Booking:
 
 async def _record(connection: Connection, claimant: Claimant, locked: LockedQuota, booking: _Booking) -> list[Call]:
     tallies = Tallies()
-    cells = [cell for _, cell, _ in booking.taken]
+    cells = [each.cell for each in booking.taken]
     text_ids = {text_id for cell in cells for text_id in (*cell["pieces"], cell["schema_text_id"]) if text_id}
     texts = await claimant.texts.load(connection, text_ids)
-    rows = [(cell["id"], cell["attempts"] + 1, at, model) for at, cell, model in booking.taken]
+    rows = [(cell["id"], cell["attempts"] + 1, at, model) for at, cell, model, *_ in booking.taken]
     passed = [(cell["lane_id"], cell["id"]) for cell in booking.too_large]
     attempt_ids = await connection.fetchval(
         SQL["record"],
@@ -158,15 +179,19 @@ async def _record(connection: Connection, claimant: Claimant, locked: LockedQuot
         locked.config.timeout_s + DEADLINE_MARGIN_S,
     )
     calls, timeout_s = [], locked.config.timeout_s
-    for attempt_id, (at, cell, model) in zip(attempt_ids, booking.taken, strict=True):
+    for attempt_id, (at, cell, model, turn, booked) in zip(attempt_ids, booking.taken, strict=True):
         cell_id, lane_id, arm_id, item_id, attempts, tokens, size_bytes, pieces, schema_id = cell
         tallies.add(lane_id, arm_id, Count.RUNNING)
-        attempt = Attempt(attempt_id, cell_id, lane_id, arm_id, item_id, attempts + 1, model, tokens, at)
+        attempt = Attempt(attempt_id, cell_id, lane_id, arm_id, item_id, attempts + 1, model, tokens, at, turn, booked)
         bodies = [texts[piece] for piece in pieces]
         calls.append(Call(attempt, at - locked.clock_offset_s, timeout_s, bodies, size_bytes, texts.get(schema_id)))
     await write_setbacks(connection, [_too_large(cell, locked, tallies) for cell in booking.too_large])
     await tallies.write(connection)
     return calls
+
+
+def _is_uncapped(cell: asyncpg.Record) -> bool:
+    return bool(cell["estimated_tokens"] <= input_tokens(cell["size_bytes"]))
 
 
 def _too_large(cell: asyncpg.Record, locked: LockedQuota, tallies: Tallies) -> Setback:

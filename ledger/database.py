@@ -30,12 +30,15 @@ _PASSING_FAULTS = (
     asyncpg.InvalidTransactionStateError,
     asyncpg.PostgresSystemError,
     asyncpg.InternalClientError,
+    asyncpg.LockNotAvailableError,
 )
+_WRONG_ADDRESS = (ValueError, asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InvalidCatalogNameError)
 
 # A frozen worker must not keep its locks. And these statements are planned once, often while the tables are
 # still empty, so the planner is left only the index lookups that stay right at any size.
 WORKER_SETTINGS = """
     SET LOCAL idle_in_transaction_session_timeout = '8s'; SET LOCAL plan_cache_mode = force_generic_plan;
+    SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
 """
@@ -58,6 +61,7 @@ class Database:
         self.url = url
         self.session_name = session_name
         self._pool = pool
+        self._has_connected = False
         # Submissions queue here, so that they never take every connection.
         self.long_transactions = asyncio.Semaphore(MAX_CONNECTIONS // 2)
         self._begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off;"
@@ -89,7 +93,11 @@ class Database:
         try:
             connection = await self._pool.acquire()
         except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-            raise LedgerUnavailable(f"cannot connect to the database: {_describe(error)}") from error
+            is_final = isinstance(error, _WRONG_ADDRESS) and not self._has_connected
+            raise (LedgerError if is_final else LedgerUnavailable)(
+                f"cannot connect to the database: {_describe(error)}"
+            ) from error
+        self._has_connected = True
         try:
             yield connection
         except BaseException as error:

@@ -2,11 +2,12 @@
 
 from callsheet.ledger.calls import Ending
 from callsheet.ledger.gauge import Gauge
+from callsheet.ledger.health import Silence
 from callsheet.ledger.quota import LockedQuota
 from callsheet.providers.outcomes import ANSWERED, FAULTS, Outcome
 
 WHOLE_PROVIDER = ""
-_PROMPT_SHARE_OF_TIMEOUT = 0.2
+_UNAVAILABLE_STATUSES = (503, 529)
 
 
 class Feedback:
@@ -16,40 +17,40 @@ class Feedback:
         self.pauses: dict[str, str] = {}  # a reason for each model, or for the whole provider
 
     def note(self, ending: Ending, *, is_suspect: bool) -> None:
+        """A suspect is a cell that has already failed while the provider was well."""
         attempt, result, now = ending.attempt, ending.result, self._now
         gauge = self._quota.gauge(attempt.model)
         gauge.in_flight -= 1
         gauge.active_at = now
         gauge.note_limits(now, result)
-        if result.usage:
-            overrun = (result.usage.input_tokens or 0) + (result.usage.output_tokens or 0) - attempt.estimated_tokens
-            self._quota.pace.charge_overrun(now, overrun, self._config.tokens_per_minute)
-            gauge.pace.charge_overrun(now, overrun, gauge.tokens_per_minute)
-
         if result.outcome in ANSWERED:
-            self._quota.answered_at = now
-            self._quota.count_latency(ending.duration_s)
-            was_prompt = ending.duration_s < _PROMPT_SHARE_OF_TIMEOUT * self._config.timeout_s
-            gauge.note_answer(now, attempt, was_prompt=was_prompt)
-        elif result.outcome is Outcome.ACCOUNT_ERROR:
+            self._note_answer(gauge, ending)
+            return
+
+        silence = _fault(ending, is_suspect) if result.outcome in FAULTS else Silence()
+        self.excused_cells += gauge.health.fail(attempt.turn, silence)
+        if gauge.health.is_outage:
+            gauge.start_probing(now)
+            gauge.hold(now + (result.retry_after_s or 0))
+        if result.outcome is Outcome.ACCOUNT_ERROR:
             self.pauses.setdefault(attempt.model if result.concerns_one_model else WHOLE_PROVIDER, result.error or "")
         elif result.outcome is Outcome.THROTTLED:
             gauge.note_throttled(now, attempt.started_at, result.retry_after_s)
             self._note_trouble(gauge, ending, may_pause=True)
         elif result.outcome in FAULTS:
-            self._note_fault(gauge, ending, is_suspect)
+            if result.outcome is Outcome.TIMEOUT:
+                gauge.note_timeout()
+            self._note_trouble(gauge, ending, may_pause=gauge.health.is_outage)
 
-    def _note_fault(self, gauge: Gauge, ending: Ending, is_suspect: bool) -> None:
-        attempt, result = ending.attempt, ending.result
-        # A connection that was never made cannot be the item's fault, so there each cell is a witness.
-        witness = -attempt.cell_id if not ending.was_sent else None if is_suspect else attempt.item_id
-        self.excused_cells += gauge.health.fail(attempt.id, attempt.cell_id, attempt.lane_id, witness)
-        if result.outcome is Outcome.TIMEOUT:
-            gauge.note_timeout()
-        if gauge.health.is_outage:
-            gauge.start_probing(self._now)
-            gauge.hold(self._now + (result.retry_after_s or 0))
-        self._note_trouble(gauge, ending, may_pause=gauge.health.is_outage)
+    def _note_answer(self, gauge: Gauge, ending: Ending) -> None:
+        attempt, usage, now = ending.attempt, ending.result.usage, self._now
+        self._quota.answered_at = now
+        self._quota.count_latency(ending.duration_s)
+        gauge.note_answer(now, attempt, ending.duration_s / self._config.timeout_s)
+        used = (usage.input_tokens or 0) + (usage.output_tokens or 0) if usage else 0
+        gauge.note_overrun(max(0, used - attempt.estimated_tokens))
+        self._quota.pace.charge_overrun(now, used - attempt.booked_tokens, self._config.tokens_per_minute)
+        gauge.pace.charge_overrun(now, used - attempt.booked_tokens, gauge.tokens_per_minute)
 
     def _note_trouble(self, gauge: Gauge, ending: Ending, *, may_pause: bool) -> None:
         health, result, limit_s = gauge.health, ending.result, self._config.pause_after_s
@@ -64,3 +65,13 @@ class Feedback:
         is_only_this_model = self._quota.answered_at > self._now - limit_s
         scope = ending.attempt.model if is_only_this_model else WHOLE_PROVIDER
         self.pauses.setdefault(scope, f"{cause}; the last error was: {result.error}")
+
+
+def _fault(ending: Ending, is_suspect: bool) -> Silence:
+    attempt = ending.attempt
+    # These cannot be the item's fault, so each cell is a witness and not just each item.
+    if not ending.was_sent or ending.result.http_status in _UNAVAILABLE_STATUSES:
+        witness = -attempt.cell_id
+    else:
+        witness = attempt.item_id
+    return Silence(None if is_suspect else witness, attempt.cell_id, attempt.lane_id)

@@ -12,13 +12,19 @@ from callsheet.providers.outcomes import Result
 FIRST_WINDOW = 16
 MAX_WINDOW = 2048
 FORGET_AFTER_S = 120
+_PROMPT_SHARE = 0.2
+_SLOW_SHARE = 0.5
+_OVERRUN_WEIGHT = 0.1
 _IDLE_S = 5
 _SHORT_WAIT_S = 2
 
 
 class Gauge(msgspec.Struct, omit_defaults=True):
     in_flight: int = 0
+    turns: int = 0
     window: int = FIRST_WINDOW  # the concurrency, where none is configured
+    is_slow: bool = True  # answers take most of the timeout, or there has been none
+    overrun_tokens: float | None = None  # the mean use beyond the estimate
     hold_until: float = 0
     probes: int = 0  # above zero, calls go out one at a time
     probe_at: float = 0
@@ -38,6 +44,11 @@ class Gauge(msgspec.Struct, omit_defaults=True):
         learned = self.learner.calls_per_s and 60 * self.learner.calls_per_s
         return min(filter(None, [learned, self.requests_per_minute]), default=None)
 
+    @property
+    def wants_new_cells(self) -> bool:
+        """Until the provider is seen to work, cells that have failed before tell the least about it."""
+        return self.probes > 0 or not self.health.answered_turn
+
     def idle_s(self, now: float) -> float:
         return 0 if self.in_flight else now - max(self.active_at, self.free_at)
 
@@ -56,18 +67,21 @@ class Gauge(msgspec.Struct, omit_defaults=True):
     def earliest(self, now: float, tokens: int) -> float:
         return max(self.hold_until, self.probe_at, self.pace.earliest(now, tokens, self.tokens_per_minute))
 
-    def book(self, at: float, tokens: int) -> None:
+    def book(self, at: float, tokens: int) -> int:
+        """Returns the call's turn."""
         self.in_flight += 1
+        self.turns += 1
         self.active_at = at
         self.learner.count_sent(at)
         self.pace.book(at, tokens, self.paced_per_minute, self.tokens_per_minute)
         if self.probes:
             self.probe_at = at + probe_wait_s(self.probes)
             self.probes += 1
+        return self.turns
 
     def start_probing(self, now: float) -> None:
         if not self.probes:
-            self.probes, self.window = 1, min(self.window, FIRST_WINDOW)
+            self.probes, self.window = 1, min(self.window, max(FIRST_WINDOW, self.window // 4))
             self.probe_at = now + probe_wait_s(0)
 
     def hold(self, until: float) -> None:
@@ -81,17 +95,25 @@ class Gauge(msgspec.Struct, omit_defaults=True):
                 self.learner.start_afresh(now)
             self.requests_per_minute, self.tokens_per_minute = (result.requests_per_minute, result.tokens_per_minute)
 
-    def note_answer(self, now: float, attempt: Attempt, *, was_prompt: bool) -> None:
+    def note_answer(self, now: float, attempt: Attempt, share_of_timeout: float) -> None:
         # A server that queues calls answers more slowly as the window grows, which stops the growth in time.
-        if was_prompt and self.window < MAX_WINDOW:
+        self.is_slow = share_of_timeout > _SLOW_SHARE
+        if not self.is_slow and self.window < (MAX_WINDOW if share_of_timeout < _PROMPT_SHARE else FIRST_WINDOW):
             self.window += 1
         if self.learner.is_shut and attempt.started_at >= self.learner.cut_at:
             self.learner.reopen(now)
-        if self.health.succeed(attempt.id) and not self.learner.is_shut:
+        self.health.answer(attempt.turn)
+        if self.probes and not (self.health.is_outage or self.learner.is_shut):
             self.probes, self.probe_at = 0, 0
 
+    def note_overrun(self, tokens: int) -> None:
+        mean = tokens if self.overrun_tokens is None else self.overrun_tokens
+        self.overrun_tokens = mean + _OVERRUN_WEIGHT * (tokens - mean)
+
     def note_timeout(self) -> None:
-        self.window = max(1, min(self.window, self.in_flight + 1) * 3 // 4)
+        """Among quick answers a timeout is a call that hung, and no sign of a queue."""
+        if self.is_slow:
+            self.window = max(1, min(self.window, self.in_flight + 1) * 3 // 4)
 
     def note_throttled(self, now: float, sent_at: float, retry_after_s: float | None) -> None:
         self.learner.count_throttled(sent_at)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import msgspec
 
-from callsheet.ledger.database import Connection, Database, one
+from callsheet.ledger.database import Connection, one
 from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
 from callsheet.ledger.pace import Pace
 from callsheet.ledger.sql import statements
@@ -41,7 +41,8 @@ class Quota(msgspec.Struct, omit_defaults=True):
         self.line = {who: at for who, at in self.line.items() if now - at < LINE_PATIENCE_S}
 
     def forget_findings(self, model: str) -> None:
-        self.gauges[model] = Gauge(in_flight=self.gauge(model).in_flight)
+        gauge = self.gauge(model)
+        self.gauges[model] = Gauge(in_flight=gauge.in_flight, turns=gauge.turns)
 
     def count_latency(self, seconds: float) -> None:
         self.latency_counts[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
@@ -86,17 +87,16 @@ async def register(connection: Connection, name: str, provider: Provider) -> int
     return int(row["id"])
 
 
-async def set_limits(database: Database, providers: Mapping[str, Provider]) -> None:
+async def set_limits(connection: Connection, providers: Mapping[str, Provider]) -> None:
     """Makes these entries the ledger's, for the providers that it knows."""
-    for name, provider in providers.items():
-        async with database.transaction() as connection:
-            row = await connection.fetchrow(SQL["find"], name, provider.protocol, provider.base_url)
-            if row and row["config"] != _encode_config(provider):
-                locked = await lock_quota(connection, row["id"])
-                locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
-                locked.quota.pace.gap_s = 0
-                await locked.save(connection)
-                await connection.execute(SQL["configure"], row["id"], _encode_config(provider))
+    for name, provider in sorted(providers.items()):
+        row = await connection.fetchrow(SQL["find"], name, provider.protocol, provider.base_url)
+        if row and row["config"] != _encode_config(provider):
+            locked = await lock_quota(connection, row["id"])
+            locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
+            locked.quota.pace.gap_s = 0
+            await locked.save(connection)
+            await connection.execute(SQL["configure"], row["id"], _encode_config(provider))
 
 
 def _encode_config(provider: Provider) -> str:

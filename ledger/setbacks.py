@@ -26,19 +26,20 @@ class Setback:
     attempts: int = 0
     spent: int = 0
     unknowns: int = 0
-    # It failed while other items were answered, so its failures are no sign of an outage.
-    is_suspect: bool = False
+    outcome: str = Outcome.UNKNOWN
     is_failed: bool = False
     due_at: float | None = None
-    attempt_id: int | None = None
-    outcome: Outcome = Outcome.UNKNOWN
     error: str | None = None
+
+    @property
+    def is_suspect(self) -> bool:
+        """Its last fault was not put down to an outage, so another is no sign of one."""
+        return self.spent > 0 and self.outcome in FAULTS
 
     def suffer(self, ending: Ending, max_attempts: int, now: float, pause_after_s: float) -> None:
         """Fails the cell or sets when it is due. A fault is charged here, and given back if it was an outage."""
         result = ending.result
-        self.attempts, self.attempt_id = ending.attempt.number, ending.attempt.id
-        self.outcome, self.error = result.outcome, result.error
+        self.attempts, self.outcome, self.error = ending.attempt.number, result.outcome, result.error
         # A longer wait pauses the provider instead, and whoever resumes it does not mean the cell to wait on.
         asked_s = result.retry_after_s if (result.retry_after_s or 0) <= pause_after_s else None
         wait_s, jitter = 0.0, random.random()
@@ -58,7 +59,7 @@ class Setback:
 
 
 async def load_setbacks(connection: Connection, cell_ids: Collection[int]) -> dict[int, Setback]:
-    rows = await connection.fetch(SQL["load"], cell_ids, list(FAULTS), list(ANSWERED)) if cell_ids else []
+    rows = await connection.fetch(SQL["load"], cell_ids) if cell_ids else []
     return {row["cell_id"]: Setback(*row) for row in rows}
 
 

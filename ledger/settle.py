@@ -12,7 +12,7 @@ from callsheet.ledger.quota import LockedQuota, lock_quota
 from callsheet.ledger.setbacks import Setback, give_back, load_setbacks, write_setbacks
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Count, Tallies, lock_lanes
-from callsheet.providers.outcomes import FAULTS, Outcome, Usage
+from callsheet.providers.outcomes import Outcome, Usage
 from callsheet.providers.prices import cost_usd
 
 SQL = statements("settle")
@@ -34,14 +34,13 @@ class _Settlement:
         self._tallies = Tallies()
         self._feedback = Feedback(locked)
         self._rows: list[dict[str, object]] = []
-        self._cleared_cells: list[int] = []
 
     async def run(self, endings: list[Ending], is_rescue: bool) -> None:
         connection = self._connection
         lane_ids = {ending.attempt.lane_id for ending in endings}
-        if any(ending.result.outcome in FAULTS for ending in endings):
-            gauges = self._locked.quota.gauges.values()
-            lane_ids.update(lane_id for gauge in gauges for _, lane_id in gauge.health.charges)
+        # An outage that this batch reveals gives attempts back to the cells of earlier batches.
+        for gauge in self._locked.quota.gauges.values():
+            lane_ids.update(silence.lane_id for silence in gauge.health.silences.values())
         allowances = await lock_lanes(connection, lane_ids)
         landed = await connection.fetch(SQL["land"], [ending.attempt.id for ending in endings])
         is_current = {row["attempt_id"]: row["is_current"] for row in landed}
@@ -55,13 +54,11 @@ class _Settlement:
             }
         await self._settle_landed([each for each in endings if each.attempt.id in is_current], is_current, allowances)
 
-        if self._cleared_cells:
-            await connection.execute(SQL["clear_setbacks"], self._cleared_cells)
-        await give_back(connection, self._feedback.excused_cells, self._tallies)
         if self._rows:
             # As JSON, because asyncpg takes several times as long to encode this many arrays.
             rows = msgspec.json.encode(self._rows).decode()
             await connection.execute(SQL["record"], rows, self._locked.provider_id, is_rescue)
+        await give_back(connection, self._feedback.excused_cells, self._tallies)
         for model, reason in self._feedback.pauses.items():
             await connection.execute(SQL["pause"], self._locked.provider_id, model, reason)
         await self._tallies.write(connection)
@@ -78,6 +75,8 @@ class _Settlement:
         for ending in endings:
             attempt = ending.attempt
             setback = earlier.get(attempt.cell_id)
+            if setback and self._is_forbidden_alone(ending, setback):
+                ending = replace(ending, result=replace(ending.result, outcome=Outcome.REJECTED))
             self._feedback.note(ending, is_suspect=bool(setback and setback.is_suspect))
             # Only the current attempt may move its cell.
             if not is_current[attempt.id]:
@@ -87,14 +86,19 @@ class _Settlement:
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.RUNNING, -1)
             if ending.result.outcome is Outcome.ACCEPTED:
                 self._tallies.add(attempt.lane_id, attempt.arm_id, Count.ACCEPTED)
-                if attempt.number > 1:
-                    self._cleared_cells.append(attempt.cell_id)
                 continue
             setback = setback or Setback(attempt.cell_id, attempt.lane_id, attempt.arm_id)
             setback.suffer(ending, allowances[attempt.lane_id], self._locked.now, self._locked.config.pause_after_s)
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.FAILED, setback.is_failed)
             setbacks.append(setback)
         await write_setbacks(self._connection, setbacks)
+
+    def _is_forbidden_alone(self, ending: Ending, setback: Setback) -> bool:
+        """A filter's 403 looks like the account's, until it comes again while other calls are answered."""
+        is_again = (
+            ending.result.http_status == 403 and ending.result.outcome == setback.outcome == Outcome.ACCOUNT_ERROR
+        )
+        return is_again and self._locked.quota.gauge(ending.attempt.model).health.answered_turn > 0
 
     async def _settle_late(self, endings: list[Ending]) -> set[int]:
         """Endings whose attempts were rescued, or already settled. Returns the cells that they win."""
@@ -113,7 +117,6 @@ class _Settlement:
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.ACCEPTED)
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.FAILED, -standing["is_failed"])
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.RUNNING, -standing["is_running"])
-        self._cleared_cells += won
         await self._connection.execute(SQL["disown"], list(won))
         return won
 

@@ -1,10 +1,11 @@
 """Stores a plan, or what a submission adds to it, in one transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Literal
 
 import anyio.to_thread
+import asyncpg
 from pydantic import BaseModel
 
 from callsheet.ledger.database import Connection, Database, columns, one
@@ -24,6 +25,8 @@ from callsheet.providers.config import Provider, encoders
 
 SQL = statements("submit")
 
+_LaneColumns = list[Sequence[object]]  # names, provider ids, models
+
 
 class Receipt(BaseModel):
     name: str
@@ -35,21 +38,25 @@ class Receipt(BaseModel):
 
 
 async def submit(database: Database, source: PlanSource, providers: Mapping[str, Provider]) -> Receipt:
-    """Raises BadInput, and then has stored nothing."""
+    """Raises BadInput, and then has stored nothing of the plan."""
     draft = await anyio.to_thread.run_sync(take_in, source, encoders(providers))
     with closing(draft):
         names = sorted({model.provider for model in draft.design.plan.models.values()})
         used = {name: providers[name] for name in names}
         if draft.problems:
             await anyio.to_thread.run_sync(Expansion(draft).check)
-        await set_limits(database, used)
+        # Apart, so that no other submission waits for this one to commit a provider's first row.
+        async with database.transaction() as connection:
+            ids = {name: await register(connection, name, provider) for name, provider in used.items()}
+        lanes = columns([(name, ids[m.provider], m.model) for name, m in draft.design.plan.models.items()], 3)
         async with database.long_transactions, database.transaction() as connection:
             await connection.execute(SQL["lock_name"], draft.design.plan.name)
-            receipt = await _store(connection, draft, used)
-    return receipt
+            return await _store(connection, draft, used, lanes)
 
 
-async def _store(connection: Connection, draft: Draft, providers: Mapping[str, Provider]) -> Receipt:
+async def _store(
+    connection: Connection, draft: Draft, providers: Mapping[str, Provider], lanes: _LaneColumns
+) -> Receipt:
     design, plan = draft.design, draft.design.plan
     stored = await connection.fetchrow(SQL["find_plan"], plan.name)
     conflicts, tallies, corrected = Problems(Conflict), Tallies(), Corrections()
@@ -57,18 +64,23 @@ async def _store(connection: Connection, draft: Draft, providers: Mapping[str, P
     if stored and not is_same:
         if stored["hold"] == "cancelled":
             conflicts.add("name", "this plan is cancelled; reopen it with `retry --cancelled`, or use a new name")
-        corrected = await _corrections(connection, stored["id"], _design_of(stored["spec"]), design, conflicts)
+        corrected = await _corrections(connection, stored, design, conflicts)
 
     plan_id = stored["id"] if stored else await connection.fetchval(SQL["insert_plan"], plan.name)
     added = changed = 0
     if not is_same:
-        parts = await _insert_parts(connection, plan_id, design, providers)
+        parts = await _insert_parts(connection, plan_id, design, lanes)
         ingest = Ingest(connection, draft, parts, corrected, conflicts, tallies, is_known=stored is not None)
         await ingest.run()
         added, changed = ingest.added, ingest.corrected
 
     # Locked last and briefly, so that a plan runs on while it is being extended.
+    await set_limits(connection, providers)
     lane_ids = await lock_plan_lanes(connection, plan_id)
+    if stored and not is_same:
+        # A response may have been accepted since the first look.
+        await _corrections(connection, stored, design, conflicts)
+        conflicts.raise_if_any()
     if not is_same:
         await ingest.publish()
         groups = await connection.fetch(SQL["groups"], plan_id)
@@ -77,7 +89,7 @@ async def _store(connection: Connection, draft: Draft, providers: Mapping[str, P
     is_new_allowance = stored is not None and stored["max_attempts"] != plan.max_attempts
     if is_new_allowance:
         await change_allowance(connection, lane_ids, plan.max_attempts, tallies)
-    moved = await connection.fetch(SQL["point_lanes"], plan_id, *await _lane_columns(connection, design, providers))
+    moved = await connection.fetch(SQL["point_lanes"], plan_id, *lanes)
     await tallies.write(connection)
     await connection.execute(SQL["update_plan"], plan_id, plan.as_json(), draft.sha256)
 
@@ -98,25 +110,13 @@ def _design_of(spec: bytes) -> Design:
 
 
 async def _corrections(
-    connection: Connection, plan_id: int, old: Design, new: Design, conflicts: Problems
+    connection: Connection, stored: asyncpg.Record, design: Design, conflicts: Problems
 ) -> Corrections:
-    wanted = corrections(old, new, (), Problems())
-    if wanted != Corrections():
-        # No response may be accepted between this check and the commit.
-        await lock_plan_lanes(connection, plan_id)
-    groups = await connection.fetch(SQL["groups"], plan_id)
-    return corrections(old, new, [(g["model"], g["arm"]) for g in groups if g["accepted"]], conflicts)
+    answered = [(g["model"], g["arm"]) for g in await connection.fetch(SQL["groups"], stored["id"]) if g["accepted"]]
+    return corrections(_design_of(stored["spec"]), design, answered, conflicts)
 
 
-async def _lane_columns(connection: Connection, design: Design, providers: Mapping[str, Provider]) -> list[object]:
-    ids = {name: await register(connection, name, provider) for name, provider in providers.items()}
-    return [*columns([(name, ids[model.provider], model.model) for name, model in design.plan.models.items()], 3)]
-
-
-async def _insert_parts(
-    connection: Connection, plan_id: int, design: Design, providers: Mapping[str, Provider]
-) -> Parts:
-    lanes = await _lane_columns(connection, design, providers)
+async def _insert_parts(connection: Connection, plan_id: int, design: Design, lanes: _LaneColumns) -> Parts:
     await connection.execute(SQL["insert_lanes"], plan_id, *lanes, design.plan.max_attempts)
     arms = [(arm.name, arm.prompt_name, encode(labels_of(arm.labels)).decode()) for arm in design.arms.values()]
     await connection.execute(SQL["insert_arms"], plan_id, *columns(arms, 3))

@@ -274,8 +274,6 @@ setbacks = Table(
     _zero("attempts", Integer),
     _zero("spent", Integer),
     _zero("unknowns", Integer),
-    _false("is_suspect"),
-    Column("attempt_id", BigInteger),
     _required("outcome", Text),
     Column("error", Text),
     Index("setbacks_due", "lane_id", "due_at", postgresql_where=text("due_at IS NOT NULL")),

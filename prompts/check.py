@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.files import PlanSource
 from callsheet.prompts.intake import take_in
-from callsheet.prompts.rendering import BYTES_PER_TOKEN, Encoder
+from callsheet.prompts.rendering import Encoder, input_tokens
 
 
 class ModelSummary(BaseModel):
@@ -45,5 +45,5 @@ def check(source: PlanSource, encoders: Mapping[str, Encoder]) -> Summary:
         models={name: ModelSummary(provider=model.provider, cells=by_model[name]) for name, model in models.items()},
         arms={name: by_arm[name] for name in draft.design.arms},
         audited_pairs=expansion.pairs,
-        estimated_input_tokens=expansion.request_bytes // BYTES_PER_TOKEN,
+        estimated_input_tokens=input_tokens(expansion.request_bytes),
     )

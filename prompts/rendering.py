@@ -13,8 +13,13 @@ from callsheet.prompts.plan import Model
 from callsheet.prompts.problems import Problems
 from callsheet.prompts.values import as_text, encode, escape
 
-BYTES_PER_TOKEN = 4
+_BYTES_PER_TOKEN = 4
 _MAX_OUTPUT_CAP = 10_000_000
+
+
+def input_tokens(size_bytes: int) -> int:
+    """An estimate."""
+    return -(-size_bytes // _BYTES_PER_TOKEN)
 
 
 class Unsendable(ValueError):
@@ -91,7 +96,7 @@ class Renderer:
         if size > MAX_REQUEST_BYTES:
             raise Oversized(f"the request has {size:,} bytes; the limit is {MAX_REQUEST_BYTES // MB} MB")
         pieces = form.layout.pieces(texts)
-        tokens = -(-size // BYTES_PER_TOKEN) + form.output_cap
+        tokens = input_tokens(size) + form.output_cap
         return Request(form.layout, texts, pieces, size, sha256(b"".join(pieces)).digest(), form.schema, tokens)
 
     def _own_body(self, model: str, fields: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ _OUTPUT_CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 _NO_MONEY = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_exceeded|usage_limit_exceeded"
 )
+_FILTERED = re.compile(r"moderation|flagged|guardrail", re.IGNORECASE)
 _FINISHES = {
     "length": Outcome.TRUNCATED,
     "model_length": Outcome.TRUNCATED,
@@ -142,7 +143,7 @@ def _failure(status: int, error: object, headers: Mapping[str, str]) -> Result:
     should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
     if _NO_MONEY.search(markers):
         outcome = Outcome.ACCOUNT_ERROR
-    elif status == 429 and "Request too large" in message:
+    elif (status == 429 and "Request too large" in message) or (status == 403 and _FILTERED.search(message)):
         outcome = Outcome.REJECTED
     elif status == 429 or (status == 402 and wait_s is not None):
         outcome = Outcome.ACCOUNT_ERROR if should_retry is False else Outcome.THROTTLED

@@ -2,8 +2,14 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from itertools import pairwise
 
-from callsheet.providers.simulator import Behaviour
+import pytest
+
+from callsheet.ledger import control
+from callsheet.ledger.overview import overview
+from callsheet.prompts.problems import Conflict
+from callsheet.providers.simulator import Behaviour, completion
 from callsheet.running import run_plan
 from support.lab import until
 from support.plans import item_number, items, simple
@@ -57,7 +63,7 @@ async def test_600_a_minute_is_paced_evenly_from_the_first_call(lab):
     assert status.attempts.get("throttled", 0) <= 3
     assert sum(received.at < sim.received[0].at + 0.3 for received in sim.received) <= 5
     gaps = await lab.column(
-        "SELECT extract(epoch FROM started_at - lag(started_at) OVER (ORDER BY 1, attempt_id)) FROM attempts"
+        "SELECT extract(epoch FROM started_at - lag(started_at) OVER (ORDER BY attempt_id)) FROM attempts"
     )
     assert min(gaps[1:]) >= 0.1
 
@@ -113,3 +119,30 @@ async def test_a_worker_with_another_address_or_no_key_claims_nothing(lab):
 
     assert (plans_in_order(right), plans_in_order(wrong)) == ("", "bb")
     assert status.notices == [f"no worker can serve provider 'sim' at {right.base_url}"]
+
+
+async def test_the_token_limit_holds_for_calls_with_no_output_cap(lab):
+    wordy = completion('{"p": 1}', usage={"prompt_tokens": 50, "completion_tokens": 1950})
+    await lab.provider(script=lambda _: wordy, behaviour=Behaviour(latency_s=0.3), tokens_per_minute=1_200_000)
+    await lab.run(simple(16))
+    starts = await lab.column("SELECT extract(epoch FROM started_at) FROM attempts ORDER BY attempt_id")
+    assert min(later - earlier for earlier, later in pairwise(starts[4:])) >= 0.1
+    assert starts[4] - starts[0] > 0.3
+
+
+async def test_a_cell_that_was_too_large_shows_no_error_once_it_is_accepted(lab):
+    await lab.provider(tokens_per_minute=10)
+    assert (await lab.run(simple(1))).cells.failed == 1
+    lab.configure(tokens_per_minute=10**6)
+    await control.retry(lab.database, "plan")
+    await lab.run(simple(1))
+    assert tuple(*await lab.rows("SELECT state, last_outcome, error FROM cells")) == ("accepted", None, None)
+
+
+async def test_a_refused_plan_changes_no_limit(lab):
+    await lab.provider(concurrency=2)
+    await lab.submit(simple())
+    lab.configure(concurrency=500)
+    with pytest.raises(Conflict):
+        await lab.submit(simple(seed=1))
+    assert (await overview(lab.database)).providers[0].config.concurrency == 2

@@ -43,6 +43,7 @@ def choice(content, finish_reason="stop", **rest):
         (422, {"object": "error", "message": {"detail": []}}, {}, "rejected"),
         (429, failure("Request too large for gpt"), {}, "rejected"),
         (500, failure(), {"x-should-retry": "false"}, "rejected"),
+        (403, failure("Your input was flagged"), {}, "rejected"),
         (401, failure(), {}, "account_error"),
         (402, failure(), {}, "account_error"),
         (403, {"error": "text"}, {}, "account_error"),
@@ -121,6 +122,7 @@ def test_a_stand_in_key_does_not_alter_an_answer_but_a_real_one_is_masked():
     assert read(200, choice("I run on ollama"), schema=None, key="ollama").text == "I run on ollama"
     masked = read(200, choice("it is sk-a/b12345678"), schema=None, key="sk-a/b12345678")
     assert (masked.text, masked.is_redacted) == ("it is [redacted]", True)
+    assert read(200, b"sk-a\\u002Fb12345678 sk-a\\\\/b12345678", key="sk-a/b12345678").body == b"[redacted] [redacted]"
     assert read(401, b'"sk-a\\/b12345678 sk-a%2Fb12345678"', key="sk-a/b12345678").body == b'"[redacted] [redacted]"'
 
 

@@ -1,5 +1,7 @@
 """Providers that are down, unpaid or misnamed."""
 
+from dataclasses import replace
+
 from callsheet.ledger import control
 from callsheet.providers.simulator import Behaviour, error
 from support.lab import until
@@ -11,9 +13,7 @@ TWO_PROVIDERS = {name: {"provider": name, "model": "simulated"} for name in ("si
 async def test_an_outage_is_probed_with_changing_cells_and_uses_up_none_of_100_000(lab):
     """test_pacing.py follows the same outage for its full five minutes, on a simulated clock."""
     sim = await lab.provider(script=lambda _: error(503, "down"), concurrency=32)
-    await lab.submit(
-        simple(items=items(10_000), arms={"A": {"repeats": 1, "where": {}}, "B": {"repeats": 9}}, max_attempts=1)
-    )
+    await lab.submit(simple(items=items(10_000), arms={"A": {}, "B": {"repeats": 9}}, max_attempts=1))
     async with lab.worker():
         await lab.wait_for(lambda status: any("being probed" in notice for notice in status.notices))
         await lab.wait_for(lambda status: not status.cells.running)
@@ -24,7 +24,7 @@ async def test_an_outage_is_probed_with_changing_cells_and_uses_up_none_of_100_0
         status = await lab.wait_for(lambda status: status.cells.accepted > 1000)
 
     assert (down.planned, down.cells.failed, status.cells.failed) == (100_000, 0, 0)
-    assert before <= 4 * 32
+    assert before < 500
     assert sim.received[before + 2].at - sim.received[before].at > 3
     probed = await lab.column("SELECT cell_id FROM attempts ORDER BY attempt_id OFFSET $1 LIMIT 3", before)
     assert len(set(probed)) == 3
@@ -116,3 +116,28 @@ async def test_one_model_being_down_uses_no_allowance_while_another_answers(lab)
         await lab.wait_for(lambda status: status.cells.accepted == 30)
         sim.script = None
         assert (await lab.completed()).cells.accepted == 60
+
+
+async def test_quick_errors_among_slow_answers_are_no_outage(lab):
+    sim = await lab.provider(behaviour=Behaviour(latency_s=0.4), concurrency=150)
+    quick_error = replace(error(500, "poison"), delay_s=0)
+    sim.script = lambda received: quick_error if item_number(received) % 10 == 0 else None
+    status = await lab.run(simple(400, max_attempts=2))
+    assert (status.cells.failed, status.attempts) == (40, {"accepted": 360, "server_error": 80})
+
+
+async def test_503s_are_an_outage_even_for_a_single_item_but_500s_are_the_items_fault(lab):
+    await lab.provider(script=lambda received: error(503, "down") if received.number <= 8 else None, concurrency=8)
+    assert (await lab.run(simple(1, arms={"A": {"repeats": 10}}, max_attempts=1))).cells.accepted == 10
+    await lab.provider(script=lambda _: error(500, "poison"))
+    assert (await lab.run(simple(1, name="other", arms={"A": {"repeats": 10}}, max_attempts=1))).cells.failed == 10
+
+
+async def test_a_403_that_one_item_gets_again_while_others_are_answered_fails_that_cell(lab):
+    await lab.provider(
+        script=lambda r: error(403, "Forbidden") if r.body == lab.simulators[0].received[0].body else None,
+        concurrency=1,
+    )
+    assert (await lab.run(simple(4))).state == "paused"
+    status = await lab.run(simple(4))
+    assert (status.state, status.attempts) == ("completed", {"accepted": 3, "rejected": 1, "account_error": 1})

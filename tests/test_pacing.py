@@ -40,10 +40,10 @@ def drive(respond, seconds, latency_s=(0.2, 20), seed=1):
         for _ in range(0 if pauses else gauge.room(now, now + LOOKAHEAD_S, 256, has_window=True)):
             if (at := gauge.earliest(now, 100)) > now + LOOKAHEAD_S:
                 break
-            gauge.book(at, 100)
+            turn = gauge.book(at, 100)
             number, result = next(ids), respond(at - START + rng.uniform(0, 0.004), rng)
             took = math.exp(rng.uniform(*map(math.log, latency_s))) if result.outcome is Outcome.ACCEPTED else 0.02
-            attempt = Attempt(number, number, 1, 1, number, 1, "m", 100, at)
+            attempt = Attempt(number, number, 1, 1, number, 1, "m", 100, at, turn, 100)
             heapq.heappush(flying, (at + took, number, Ending(attempt, result, took)))
             log.append((at - START, result.outcome))
     return log, pauses
@@ -144,3 +144,11 @@ def test_retry_waits_grow_vary_and_stay_bounded():
     assert all(low < high < next_low for (low, high), (next_low, _) in pairwise(ranges))
     assert retry_wait_s(10**6, 1) == MAX_WAIT_S
     assert retry_wait_s(1, 1, retry_after_s=90) == 90
+
+
+def test_calls_that_hang_among_good_answers_do_not_shrink_the_concurrency():
+    def respond(_, rng):
+        return Result(Outcome.TIMEOUT if rng.random() < 0.05 else Outcome.ACCEPTED)
+
+    log, _ = drive(respond, 3000, latency_s=(150, 151))
+    assert sum(at > 2400 for at, _ in log) > 3 * 16

@@ -8,6 +8,7 @@ import pytest
 from callsheet.ledger import control, ingest
 from callsheet.prompts.problems import BadInput, Conflict
 from callsheet.providers.simulator import error
+from callsheet.running import run_plan
 from support.plans import expanded, items, matched, simple
 
 OTHER_MODEL = {"provider": "sim", "model": "other"}
@@ -19,7 +20,9 @@ def small_chunks(monkeypatch):
 
 
 async def stored(lab):
-    tables = await lab.column("SELECT tablename FROM pg_tables WHERE schemaname = 'ledger' ORDER BY 1")
+    tables = await lab.column(
+        "SELECT tablename FROM pg_tables WHERE schemaname = 'ledger' AND tablename <> 'providers'"
+    )
     return {table: sorted(await lab.column(f"SELECT t::text FROM ledger.{table} AS t")) for table in tables}
 
 
@@ -179,3 +182,17 @@ async def test_a_cancelled_plan_stays_cancelled_until_it_is_reopened(lab):
     assert sim.received == []
     await control.retry(lab.database, "plan", cancelled=True)
     assert (await lab.run(simple(2))).cells.accepted == 2
+
+
+async def test_a_correction_is_refused_if_a_response_is_accepted_while_it_is_being_stored(lab, monkeypatch):
+    await lab.provider()
+    await lab.submit(simple(2))
+    store = ingest.Ingest.run
+
+    async def store_while_the_plan_runs(self):
+        await store(self)
+        await run_plan(lab.broker, "plan")
+
+    monkeypatch.setattr(ingest.Ingest, "run", store_while_the_plan_runs)
+    with pytest.raises(Conflict, match="has accepted responses"):
+        await lab.submit(simple(2, models={"m": OTHER_MODEL}))

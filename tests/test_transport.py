@@ -119,3 +119,18 @@ async def test_tls_is_verified_against_the_ca_variable_and_tunnelled_through_a_p
         assert (await lab.cli("run", plan, SSL_CERT_FILE=str(certificate), https_proxy=proxy)).code == 0
     assert asked[0].startswith(b"CONNECT 127.0.0.1:%d " % port) and b"Proxy-Authorization" in asked[0]
     assert heads[0].startswith(b"POST /v1/chat/completions ") and b"Proxy-Authorization" not in heads[0]
+
+
+async def test_a_stray_reply_on_an_idle_connection_is_not_taken_for_the_next_calls(lab):
+    stray = completion('{"p": 0.9}').body
+
+    async def handle(head, reader, writer):
+        await answering(PLAIN_REPLY)(head, reader, writer)
+        await asyncio.sleep(0.1)
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(stray), stray))
+        await reader.read()
+
+    async with raw_server(handle) as (port, _):
+        lab.configure(protocol="openai-chat", base_url=f"http://127.0.0.1:{port}", requests_per_minute=60)
+        await lab.run(simple(2))
+    assert await lab.column("SELECT answer ->> 'p' FROM responses") == ["0.5", "0.5"]

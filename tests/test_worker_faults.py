@@ -70,8 +70,8 @@ async def test_a_worker_frozen_while_it_holds_the_providers_lock_blocks_nobody_f
 import asyncio, os, signal
 from callsheet.ledger.texts import TextCache
 async def load(self, connection, text_ids):
-    asyncio.get_running_loop().call_later(0.2, os.kill, os.getpid(), signal.SIGSTOP)
-    await connection.fetch("SELECT pg_sleep(0.5), repeat('x', 20000000)")
+    asyncio.get_running_loop().call_later(0.5, os.kill, os.getpid(), signal.SIGSTOP)
+    await connection.fetch("SELECT pg_sleep(3), repeat('x', 20000000)")
 TextCache.load = load
 """
     await lab.spawn("worker", code=freeze_while_receiving)
@@ -203,3 +203,11 @@ async def test_three_workers_killed_again_and_again_and_a_postgres_crash(tmp_pat
             assert await lab.column("SELECT attempt_id FROM attempts WHERE outcome IS NULL") == []
     finally:
         server.stop(immediate=True)
+
+
+async def test_a_reply_that_the_ledger_refuses_does_not_lose_its_batch(lab):
+    await lab.provider(behaviour=Behaviour(latency_s=0.3), concurrency=8)
+    await lab.submit(simple(8))
+    await lab.rows("ALTER TABLE ledger.outcomes ADD CHECK (cell_id <> 3)")
+    assert (await lab.cli("worker")).code == 1
+    assert await lab.outcomes() == {"accepted": 7, None: 1}

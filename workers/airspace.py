@@ -16,6 +16,8 @@ from callsheet.workers.turnstile import Turnstile
 
 # Past this, the call's slot may soon be another worker's.
 MAX_LATENESS_S = SILENT_AFTER_S / 2
+# Judging a large answer can take seconds, and the heartbeat must go on.
+_READ_IN_A_THREAD_BYTES = 64 * 1024
 
 
 @dataclass
@@ -32,10 +34,10 @@ class Airspace:
         self._reader = Reader(wire, key)
         self._on_landing = on_landing
         self._turnstile = Turnstile()
-        self._flying: dict[asyncio.Task[None], Exchange] = {}  # in the order that they left
+        self._flying: dict[asyncio.Task[None], Exchange] = {}
         self._landed: deque[Exchange] = deque()
         self.sockets = sockets
-        self.request_bytes = 0
+        self.held_bytes = 0  # of requests in flight, and of replies not yet read
         self.crash: BaseException | None = None
 
     @property
@@ -55,30 +57,25 @@ class Airspace:
             task = asyncio.create_task(self._fly(exchange, self._turnstile.gate()))
             task.add_done_callback(self._land)
             self._flying[task] = exchange
-            self.request_bytes += call.size_bytes
+            self.held_bytes += call.size_bytes
             self.sockets.free -= 1
 
-    def take_endings(self, max_calls: int, max_bytes: int) -> list[Ending]:
-        """Replies are read here, many in a row, which is about twice as fast as reading each as it lands."""
+    async def take_endings(self, max_calls: int, max_bytes: int) -> list[Ending]:
+        """Replies are read here, many in a row, which is faster than reading each as it lands."""
         endings: list[Ending] = []
         while self._landed and len(endings) < max_calls and max_bytes > 0:
             exchange = self._landed.popleft()
-            try:
-                ending = self._reader.ending(exchange)
-            except Exception as error:
-                self.crash, exchange.broke = error, (Outcome.UNKNOWN, "the worker failed while reading the reply")
-                ending = self._reader.ending(exchange)
-            endings.append(ending)
-            max_bytes -= len(ending.result.body or b"")
+            self.held_bytes -= (size_bytes := exchange.reply_bytes)
+            max_bytes -= size_bytes
+            is_large = size_bytes > _READ_IN_A_THREAD_BYTES
+            endings.append(await asyncio.to_thread(self._read, exchange) if is_large else self._read(exchange))
         return endings
 
     def end_overdue(self) -> None:
         """One sweep costs far less than a timer for each call."""
         now = time.monotonic()
         for task, exchange in self._flying.items():
-            if now - exchange.call.leave_at < exchange.call.timeout_s:
-                break
-            if task.cancel():
+            if now - exchange.call.leave_at >= exchange.call.timeout_s and task.cancel():
                 exchange.broke = Outcome.TIMEOUT, f"no complete reply within {exchange.call.timeout_s:g} s"
 
     def abandon(self) -> None:
@@ -89,6 +86,13 @@ class Airspace:
     async def close(self) -> None:
         self.abandon()
         await self._sender.close()
+
+    def _read(self, exchange: Exchange) -> Ending:
+        try:
+            return self._reader.ending(exchange)
+        except Exception as error:
+            self.crash, exchange.broke = error, (Outcome.UNKNOWN, "the worker failed while reading the reply")
+            return self._reader.ending(exchange)
 
     async def _fly(self, exchange: Exchange, gate: asyncio.Event) -> None:
         await gate.wait()
@@ -102,7 +106,7 @@ class Airspace:
     def _land(self, task: asyncio.Task[None]) -> None:
         exchange = self._flying.pop(task)
         exchange.ended_at = time.monotonic()
-        self.request_bytes -= exchange.call.size_bytes
+        self.held_bytes += exchange.reply_bytes - exchange.call.size_bytes
         self.sockets.free += 1
         if not task.cancelled() and task.exception():
             self.crash, exchange.broke = task.exception(), (Outcome.UNKNOWN, "the worker failed during the call")

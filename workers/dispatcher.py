@@ -70,6 +70,9 @@ class Dispatcher:
                 await self._settle()
                 wait_s = await self._claim()
             except LedgerUnavailable as error:
+                # With no reply in hand there is nothing to wait for: a claim that was lost will be rescued.
+                if self._is_stopping and not (airspace.flying or airspace.landed or self._unsettled):
+                    return
                 await self._crew.contact.wait_out(error)
                 continue
             if not (airspace.flying or airspace.landed or self._may_have_lost_a_claim):
@@ -84,10 +87,22 @@ class Dispatcher:
     async def _settle(self) -> None:
         if self._may_have_lost_a_claim:
             await self._find_lost_claims()
-        self._unsettled = self._unsettled or self.airspace.take_endings(SETTLE_CALLS, BATCH_BYTES)
+        self._unsettled = self._unsettled or await self.airspace.take_endings(SETTLE_CALLS, BATCH_BYTES)
         if self._unsettled:
-            await settle(self._crew.database, self._provider_id, self._unsettled)
+            await self._settle_what_can_be(self._unsettled)
             self._unsettled = []
+
+    async def _settle_what_can_be(self, endings: list[Ending]) -> None:
+        """One ending that the ledger refuses must not take the paid replies of its batch with it."""
+        try:
+            await settle(self._crew.database, self._provider_id, endings)
+        except LedgerUnavailable:
+            raise
+        except Exception as error:
+            self.airspace.crash = error
+            if half := len(endings) // 2:
+                await self._settle_what_can_be(endings[:half])
+                await self._settle_what_can_be(endings[half:])
 
     async def _claim(self) -> float | None:
         """Returns how long to wait if nothing happens meanwhile."""
@@ -95,7 +110,7 @@ class Dispatcher:
         if self._is_stopping or airspace.crash or not self.has_work:
             return None
         max_calls = min(CLAIM_CALLS, crew.sockets.free)
-        max_bytes = min(BATCH_BYTES, MAX_BYTES_IN_FLIGHT - airspace.request_bytes)
+        max_bytes = min(BATCH_BYTES, MAX_BYTES_IN_FLIGHT - airspace.held_bytes)
         if max_calls <= 0 or max_bytes <= 0 or airspace.landed > SETTLE_CALLS:
             return _NO_ROOM_WAIT_S
         self._may_have_lost_a_claim = True

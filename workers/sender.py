@@ -36,6 +36,10 @@ class Exchange:
     broke: tuple[Outcome, str] | None = None  # set if there is no whole reply
     ended_at: float = 0
 
+    @property
+    def reply_bytes(self) -> int:
+        return sum(map(len, self.blocks))
+
 
 class Sender:
     """Uses aiohttp's connector and reply parser without its session, which costs as much again for each call.
@@ -59,6 +63,10 @@ class Sender:
         """Fills the exchange in as it goes, so that a cancelled call keeps what it had received."""
         try:
             connection = await self._connector.connect(self._request, [], _CONNECT_TIMEOUT)
+            # Bytes that came while a connection was idle would be taken for this call's reply.
+            while connection.protocol and connection.protocol.should_close:
+                _drop(connection)
+                connection = await self._connector.connect(self._request, [], _CONNECT_TIMEOUT)
             try:
                 await self._talk(connection, exchange)
             except BaseException:

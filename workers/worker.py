@@ -22,7 +22,7 @@ log = logging.getLogger("callsheet")
 HEARTBEAT_S = 1.0
 RESCUE_S = 1.0
 LOOK_FOR_WORK_S = 0.05
-TIMEOUT_SWEEP_S = 0.05
+TIMEOUT_SWEEP_S = 0.1
 MAX_IN_FLIGHT = 20_000
 _OTHER_FILES = 128
 

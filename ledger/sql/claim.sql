@@ -9,13 +9,13 @@ ORDER BY id
 FOR NO KEY UPDATE SKIP LOCKED
 
 -- name: pick
--- Plans take turns. Within a plan, retries that are due go first, except that an outage is probed with new cells.
+-- Plans take turns. Within a plan, retries that are due go first, except in lanes that want new cells first.
 WITH candidate AS (
     SELECT lane.turn, found.*, row_number() OVER (
-        PARTITION BY lane.turn ORDER BY found.is_new <> lane.is_probing, found.due_at, found.cell_id
+        PARTITION BY lane.turn ORDER BY found.is_new <> lane.wants_new, found.due_at, found.cell_id
     ) AS place
     FROM unnest($1::int[], $2::bigint[], $3::bigint[], $4::int[], $5::int[], $6::bool[])
-        AS lane (id, claimed_through, last_cell_id, turn, room, is_probing),
+        AS lane (id, claimed_through, last_cell_id, turn, room, wants_new),
     LATERAL (
         (SELECT cell_id, attempts, due_at, false AS is_new FROM ledger.setbacks
          WHERE lane_id = lane.id AND due_at <= statement_timestamp() ORDER BY due_at LIMIT lane.room)

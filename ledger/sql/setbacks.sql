@@ -1,32 +1,15 @@
 -- name: load
--- A cell becomes a suspect if, when it last failed, one of the next few calls for other items was answered.
-SELECT cell_id, lane_id, arm_id, attempts, spent, unknowns,
-       is_suspect OR (outcome = ANY($2::text[]) AND EXISTS (
-           SELECT FROM (
-               SELECT later.id FROM ledger.attempts AS later
-               WHERE later.id BETWEEN s.attempt_id + 1 AND s.attempt_id + 200
-                 AND (SELECT lane_id = s.lane_id AND item_id <> (SELECT item_id FROM ledger.cells WHERE id = s.cell_id)
-                      FROM ledger.cells WHERE id = later.cell_id)
-               ORDER BY later.id LIMIT 3
-           ) AS neighbour
-           WHERE (SELECT outcome FROM ledger.outcomes WHERE attempt_id = neighbour.id) = ANY($3::text[])
-       ))
-FROM ledger.setbacks AS s
-WHERE cell_id = ANY($1::bigint[])
+SELECT cell_id, lane_id, arm_id, attempts, spent, unknowns, outcome FROM ledger.setbacks WHERE cell_id = ANY($1::bigint[])
 
 -- name: write
-INSERT INTO ledger.setbacks (cell_id, lane_id, arm_id, attempts, spent, unknowns, is_suspect, is_failed, due_at,
-                             attempt_id, outcome, error)
-SELECT cell_id, lane_id, arm_id, attempts, spent, unknowns, is_suspect, is_failed, to_timestamp(due_at),
-       attempt_id, outcome, error
-FROM unnest($1::bigint[], $2::int[], $3::int[], $4::int[], $5::int[], $6::int[], $7::bool[], $8::bool[],
-            $9::float8[], $10::bigint[], $11::text[], $12::text[])
-    AS given (cell_id, lane_id, arm_id, attempts, spent, unknowns, is_suspect, is_failed, due_at,
-              attempt_id, outcome, error)
+INSERT INTO ledger.setbacks (cell_id, lane_id, arm_id, attempts, spent, unknowns, outcome, is_failed, due_at, error)
+SELECT cell_id, lane_id, arm_id, attempts, spent, unknowns, outcome, is_failed, to_timestamp(due_at), error
+FROM unnest($1::bigint[], $2::int[], $3::int[], $4::int[], $5::int[], $6::int[], $7::text[], $8::bool[],
+            $9::float8[], $10::text[])
+    AS given (cell_id, lane_id, arm_id, attempts, spent, unknowns, outcome, is_failed, due_at, error)
 ON CONFLICT (cell_id) DO UPDATE
-SET attempts = excluded.attempts, spent = excluded.spent, unknowns = excluded.unknowns,
-    is_suspect = excluded.is_suspect, is_failed = excluded.is_failed, due_at = excluded.due_at,
-    attempt_id = excluded.attempt_id, outcome = excluded.outcome, error = excluded.error
+SET attempts = excluded.attempts, spent = excluded.spent, unknowns = excluded.unknowns, outcome = excluded.outcome,
+    is_failed = excluded.is_failed, due_at = excluded.due_at, error = excluded.error
 
 -- name: give_back
 WITH before AS (
@@ -87,7 +70,7 @@ SELECT lane_id, arm_id, count(*) FROM disowned GROUP BY 1, 2
 
 -- name: renew_groups
 WITH renewed AS (
-    UPDATE ledger.setbacks SET is_failed = false, is_suspect = false, due_at = now(), spent = 0, unknowns = 0
+    UPDATE ledger.setbacks SET is_failed = false, due_at = now(), spent = 0, unknowns = 0
     WHERE (lane_id, arm_id) IN (SELECT * FROM unnest($1::int[], $2::int[]))
 )
 SELECT lane_id, arm_id, count(*) FROM ledger.setbacks

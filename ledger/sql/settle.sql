@@ -19,9 +19,6 @@ WHERE attempts.id = ANY($1::bigint[]) AND (SELECT true FROM ledger.outcomes WHER
 -- name: disown
 UPDATE ledger.flights SET is_current = false WHERE cell_id = ANY($1::bigint[]) AND is_current
 
--- name: clear_setbacks
-DELETE FROM ledger.setbacks WHERE cell_id = ANY($1::bigint[])
-
 -- name: record
 WITH ended AS MATERIALIZED (
     SELECT * FROM json_to_recordset($1::text::json) AS ended (
@@ -39,6 +36,8 @@ WITH ended AS MATERIALIZED (
            is_redacted, text, answer::jsonb, finish_reason, served_model, request_id,
            input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
     FROM ended WHERE NOT $3::bool
+), cleared AS (
+    DELETE FROM ledger.setbacks WHERE cell_id = ANY(ARRAY(SELECT cell_id FROM ended WHERE outcome = 'accepted'))
 ), unseen AS (
     INSERT INTO ledger.rescues (attempt_id, rescued_at, error) SELECT attempt_id, now(), error FROM ended WHERE $3
 )
