@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import anyio.to_thread
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from callsheet.app.state import Ledger, Providers
@@ -12,9 +12,17 @@ from callsheet.ledger import control
 from callsheet.ledger.status import Failure, PlanStatus, failures, list_plans, plan_status
 from callsheet.ledger.submit import Receipt, submit
 from callsheet.prompts.check import Summary, check
+from callsheet.prompts.problems import BadInput, Problem
 from callsheet.providers.config import encoders
 
-router = APIRouter(prefix="/plans", tags=["plans"])
+
+async def refuse_repeated_parameters(request: Request) -> None:
+    for name in request.query_params:
+        if len(request.query_params.getlist(name)) > 1:
+            raise BadInput([Problem(f"query.{name}", "may be given once")])
+
+
+router = APIRouter(prefix="/plans", tags=["plans"], dependencies=[Depends(refuse_repeated_parameters)])
 
 
 class Parameters(BaseModel, extra="forbid"):

@@ -3,16 +3,16 @@
 import json
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Depends, Path, Query, Response
 from pydantic import BaseModel, Field
 
-from callsheet.app.plans import Paging
+from callsheet.app.plans import Paging, refuse_repeated_parameters
 from callsheet.app.state import Ledger
 from callsheet.ledger.database import Database
 from callsheet.ledger.pages import View, exchange, page
 from callsheet.providers.outcomes import Outcome
 
-router = APIRouter(prefix="/plans/{name}", tags=["rows"])
+router = APIRouter(prefix="/plans/{name}", tags=["rows"], dependencies=[Depends(refuse_repeated_parameters)])
 
 Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 

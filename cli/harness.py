@@ -1,6 +1,8 @@
 """Runs a command, and turns its errors into messages and exit codes."""
 
+import io
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -34,6 +36,8 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def explaining_errors() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     logging.getLogger("callsheet").addHandler(_Notices())
     try:
         yield

@@ -22,18 +22,24 @@ def run(plan: PlanFile) -> None:
 
     Exit codes: 0 all accepted, 1 some failed, 2 bad input, 3 paused, 4 no database, 130 interrupted.
     """
+    import asyncio
+
     from callsheet.broker import Broker
     from callsheet.cli import reports
     from callsheet.cli.harness import Exit, execute
     from callsheet.cli.progress import progress_display
-    from callsheet.cli.terminal import show
+    from callsheet.cli.terminal import say, show
     from callsheet.ledger.status import failures
     from callsheet.prompts.files import open_plan
     from callsheet.running import Shutdown, run_plan
 
     async def command(settings: "Settings") -> int:
         async with Broker.open(settings) as broker:
-            reports.say_receipt(receipt := await broker.submit(open_plan(plan)))
+            waiting = asyncio.get_running_loop().call_later(
+                2, say, "Checking the plan; it is stored whole or not at all."
+            )
+            reports.say_receipt(receipt := await broker.submit(open_plan(plan), needs_keys=True))
+            waiting.cancel()
             shutdown = Shutdown()
             shutdown.listen()
             with progress_display() as watch:

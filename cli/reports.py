@@ -17,6 +17,8 @@ def say_receipt(receipt: Receipt) -> None:
     verb = "is already stored" if receipt.change == "unchanged" else receipt.change
     say(f"Plan {receipt.name} {verb}: {', '.join([count(receipt.planned, 'cell'), *changes])}.")
     _say_unused(receipt.unused_items)
+    for name in receipt.providers_with_tighter_limits:
+        say(f"Note: another running plan uses provider {name!r} with tighter limits than your file's, so those stay.")
 
 
 def show_summary(summary: Summary) -> None:

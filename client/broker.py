@@ -55,5 +55,5 @@ class Broker:
             async with open_ledger(settings) as database:
                 yield cls(database, providers)
 
-    async def submit(self, source: PlanSource) -> Receipt:
-        return await submit(self.database, source, self.providers)
+    async def submit(self, source: PlanSource, *, needs_keys: bool = False) -> Receipt:
+        return await submit(self.database, source, self.providers, needs_keys=needs_keys)

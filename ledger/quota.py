@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -87,16 +87,23 @@ async def register(connection: Connection, name: str, provider: Provider) -> int
     return int(row["id"])
 
 
-async def set_limits(connection: Connection, providers: Mapping[str, Provider]) -> None:
-    """Makes these entries the ledger's, for the providers that it knows."""
-    for name, provider in sorted(providers.items()):
-        row = await connection.fetchrow(SQL["find"], name, provider.protocol, provider.base_url)
-        if row and row["config"] != _encode_config(provider):
+async def set_limits(
+    connection: Connection, providers: Mapping[str, Provider], in_use: Collection[int] = ()
+) -> list[str]:
+    """Makes these entries the ledger's. For providers `in_use`, by id, limits only tighten; returns those that held."""
+    held = []
+    for name, given in sorted(providers.items()):
+        if (row := await connection.fetchrow(SQL["find"], name, given.protocol, given.base_url)) is None:
+            continue
+        provider = given.within(decode_config(row["config"])) if row["id"] in in_use else given
+        held += [name] if provider != given else []
+        if row["config"] != _encode_config(provider):
             locked = await lock_quota(connection, row["id"])
             locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
             locked.quota.pace.gap_s = 0
             await locked.save(connection)
             await connection.execute(SQL["configure"], row["id"], _encode_config(provider))
+    return held
 
 
 def _encode_config(provider: Provider) -> str:

@@ -9,6 +9,7 @@ import asyncpg
 from pydantic import BaseModel
 
 from callsheet.ledger.database import Connection, Database, columns, one
+from callsheet.ledger.fleet import SILENT_AFTER_S
 from callsheet.ledger.ingest import Ingest, Parts
 from callsheet.ledger.quota import register, set_limits
 from callsheet.ledger.setbacks import change_allowance, start_over
@@ -18,10 +19,10 @@ from callsheet.prompts.design import Design, resolve
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.files import PlanSource
 from callsheet.prompts.intake import Draft, take_in
-from callsheet.prompts.problems import Conflict, Problems
+from callsheet.prompts.problems import BadInput, Conflict, Problems
 from callsheet.prompts.revision import Corrections, corrections
 from callsheet.prompts.values import decode, encode, labels_of
-from callsheet.providers.config import Provider, encoders
+from callsheet.providers.config import Provider, encoders, missing_keys
 
 SQL = statements("submit")
 
@@ -35,10 +36,13 @@ class Receipt(BaseModel):
     added: int
     corrected: int
     unused_items: int
+    providers_with_tighter_limits: list[str]  # than the file's, kept for other plans that are running
 
 
-async def submit(database: Database, source: PlanSource, providers: Mapping[str, Provider]) -> Receipt:
-    """Raises BadInput, and then has stored nothing of the plan."""
+async def submit(
+    database: Database, source: PlanSource, providers: Mapping[str, Provider], *, needs_keys: bool = False
+) -> Receipt:
+    """Raises BadInput, and then has stored nothing of the plan. `needs_keys` is for one who will work a new plan."""
     draft = await anyio.to_thread.run_sync(take_in, source, encoders(providers))
     with closing(draft):
         names = sorted({model.provider for model in draft.design.plan.models.values()})
@@ -47,6 +51,9 @@ async def submit(database: Database, source: PlanSource, providers: Mapping[str,
             await anyio.to_thread.run_sync(Expansion(draft).check)
         # Apart, so that no other submission waits for this one to commit a provider's first row.
         async with database.transaction() as connection:
+            keyless = missing_keys(used) if needs_keys else []
+            if keyless and not await connection.fetchrow(SQL["find_plan"], draft.design.plan.name):
+                raise BadInput(keyless)
             ids = {name: await register(connection, name, provider) for name, provider in used.items()}
         lanes = columns([(name, ids[m.provider], m.model) for name, m in draft.design.plan.models.items()], 3)
         async with database.long_transactions, database.transaction() as connection:
@@ -61,10 +68,10 @@ async def _store(
     stored = await connection.fetchrow(SQL["find_plan"], plan.name)
     conflicts, tallies, corrected = Problems(Conflict), Tallies(), Corrections()
     is_same = stored is not None and stored["sha256"] == draft.sha256
-    if stored and not is_same:
-        if stored["hold"] == "cancelled":
+    if stored:
+        if stored["hold"] == "cancelled" and not is_same:
             conflicts.add("name", "this plan is cancelled; reopen it with `retry --cancelled`, or use a new name")
-        corrected = await _corrections(connection, stored, design, conflicts)
+        corrected = await _compare(connection, stored, design, providers, conflicts)
 
     plan_id = stored["id"] if stored else await connection.fetchval(SQL["insert_plan"], plan.name)
     added = changed = 0
@@ -74,12 +81,13 @@ async def _store(
         await ingest.run()
         added, changed = ingest.added, ingest.corrected
 
-    # Locked last and briefly, so that a plan runs on while it is being extended.
-    await set_limits(connection, providers)
+    # Locks come last and briefly, so that a plan runs on while it is being extended.
+    in_use = [row[0] for row in await connection.fetch(SQL["providers_in_use"], plan_id, SILENT_AFTER_S)]
+    held = await set_limits(connection, providers, in_use)
     lane_ids = await lock_plan_lanes(connection, plan_id)
-    if stored and not is_same:
+    if stored:
         # A response may have been accepted since the first look.
-        await _corrections(connection, stored, design, conflicts)
+        await _compare(connection, stored, design, providers, conflicts)
         conflicts.raise_if_any()
     if not is_same:
         await ingest.publish()
@@ -101,6 +109,7 @@ async def _store(
         added=added,
         corrected=changed,
         unused_items=draft.unused_items,
+        providers_with_tighter_limits=held,
     )
 
 
@@ -109,11 +118,23 @@ def _design_of(spec: bytes) -> Design:
     return resolve(header, {model["provider"] for model in header["models"].values()}, Problems())
 
 
-async def _corrections(
-    connection: Connection, stored: asyncpg.Record, design: Design, conflicts: Problems
+async def _compare(
+    connection: Connection,
+    stored: asyncpg.Record,
+    design: Design,
+    providers: Mapping[str, Provider],
+    conflicts: Problems,
 ) -> Corrections:
-    answered = [(g["model"], g["arm"]) for g in await connection.fetch(SQL["groups"], stored["id"]) if g["accepted"]]
-    return corrections(_design_of(stored["spec"]), design, answered, conflicts)
+    answered = [group for group in await connection.fetch(SQL["groups"], stored["id"]) if group["accepted"]]
+    for name, old_url in {group["model"]: group["base_url"] for group in answered}.items():
+        provider = providers[design.plan.models[name].provider] if name in design.plan.models else None
+        if provider and old_url not in (provider.base_url, *provider.formerly):
+            cause = (
+                f"its accepted responses came from {old_url}, and its provider is now at {provider.base_url}; give the "
+                f"plan a new name or, if the same model has moved, add `formerly: {old_url}` to the provider"
+            )
+            conflicts.add(f"models.{name}", cause)
+    return corrections(_design_of(stored["spec"]), design, [(g["model"], g["arm"]) for g in answered], conflicts)
 
 
 async def _insert_parts(connection: Connection, plan_id: int, design: Design, lanes: _LaneColumns) -> Parts:

@@ -1,5 +1,6 @@
 """Checks a plan's parts against each other and fills in what the plan leaves implied."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +36,12 @@ class ResolvedArm:
     def slots(self) -> dict[str, None]:
         parts = (part for message in self.messages for part in message["content"].parts)
         return dict.fromkeys(part.name for part in parts if isinstance(part, Slot))
+
+    @cached_property
+    def near_slots(self) -> list[str]:
+        """Names in single braces, which are sent as they are."""
+        parts = (part for message in self.messages for part in message["content"].parts if isinstance(part, str))
+        return [name for part in parts for name in re.findall(r"\{ *(\w+) *\}", part) if name not in self.slots]
 
 
 @dataclass(frozen=True)

@@ -182,7 +182,15 @@ def _table_rows(stream: IO[bytes], delimiter: str, source: str) -> Items:
                 cause = f"has {len(row)} fields, but the header ({quote(delimiter.join(header))}) has {len(header)}"
                 yield place, BadInput([Problem(place, cause)])
             elif any(text for name, text in zip(header, row, strict=True) if not name):
-                yield place, BadInput([Problem(place, "has a value in a column with no name in the header")])
+                yield (
+                    place,
+                    BadInput([Problem(place, "has a value in a column with no name; name the column or remove it")]),
+                )
+            elif delimiter == "\t" and any("\n" in text and "\t" in text for text in row):
+                cause = (
+                    "a quoted field ends here that holds tabs and line breaks, so it may hide rows; use CSV or JSONL"
+                )
+                yield place, BadInput([Problem(place, cause)])
             else:
                 yield place, {name: text for name, text in zip(header, row, strict=True) if name}
     except csv.Error as error:

@@ -81,6 +81,9 @@ def _is_conversation(messages: object) -> bool:
 
 
 def _slot_faults(arm: ResolvedArm, fields: dict[str, Any]) -> Iterator[str]:
+    for name in arm.near_slots:
+        if name in fields or name in arm.values:
+            yield f"the prompt of arm {quote(arm.name)} has {{{name}}}, which is not filled in; write {{{{{name}}}}}"
     for name in arm.slots:
         slot = "{{" + name + "}}"
         if name in arm.values and name in fields:

@@ -1,6 +1,7 @@
 """The plan, less its items, as users write it."""
 
 import re
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
@@ -28,13 +29,13 @@ def _check_plan_name(name: str) -> str:
     return name
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
 Text = Annotated[str, BeforeValidator(_scalar_as_text)]
 Name = Annotated[Text, AfterValidator(check_name)]
-Names = Annotated[list[Name], BeforeValidator(_as_list)]
+Names = Annotated[list[Name], BeforeValidator(as_list)]
 Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
 
 
@@ -69,6 +70,8 @@ class Prompt(Part):
                 schemas.validator(encode(schema))
         except ValueError as error:
             raise ValueError(f"not a valid JSON Schema: {schemas.describe(error)}") from None
+        if slips := list(islice(schemas.slips(schema), 5)):
+            raise ValueError(". ".join(slips))
         return schema
 
 

@@ -85,6 +85,9 @@ class Problems:
                 *parents, last = detail["loc"] or ("",)
                 if detail["type"] == "extra_forbidden":
                     hint = suggest(str(last), _keys_of(model))
+                    hint = hint or (
+                        "; the provider's settings go under 'params'" if "params" in model.model_fields else ""
+                    )
                     self.add(join_place(place, parents), f"unknown key {quote(str(last))}{hint}")
                 elif detail["type"] == "missing":
                     self.add(join_place(place, parents), f"{last!r} is required")

@@ -14,7 +14,7 @@ _JSON_WORDS = {"true": True, "false": False, "null": None, "": None}
 _YAML_WORDS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "Null": None, "NULL": None, "~": None}
 _JSON_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _JSON_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?([eE][-+]?[0-9]{1,2})?")
-_LOOSE_FRACTION = re.compile(r"-?(\.[0-9]{1,15}|[0-9]{1,15}\.)")
+_LOOSE_FRACTION = re.compile(r"[-+]?(\.[0-9]{1,15}|[0-9]{1,15}\.[0-9]{0,15})([eE][-+]?[0-9]{1,2})?")
 
 # Under these keys a scalar is text unless JSON would spell it the same way.
 _TEXT_KEYS = frozenset({"items", "values", "labels", "where", "messages"})
@@ -72,7 +72,7 @@ class _Builder:
         else:
             self._reach(event, depth)
             build = self._sequence if isinstance(event, yaml.SequenceStartEvent) else self._mapping
-            value = build(depth, keep_text)
+            value = build(event, depth, keep_text)
         if event.anchor:
             height = self._deepest - depth
             self._anchors[event.anchor] = value, self._values - values, self._characters - characters, height
@@ -98,13 +98,13 @@ class _Builder:
             raise TooLarge(self._at(event, f"aliases expand to more than {limit}"))
         return value
 
-    def _sequence(self, depth: int, keep_text: bool | None) -> list[Any]:
+    def _sequence(self, _: Any, depth: int, keep_text: bool | None) -> list[Any]:
         values = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             values.append(self._value(event, depth + 1, keep_text))
         return values
 
-    def _mapping(self, depth: int, keep_text: bool | None) -> dict[str, Any]:
+    def _mapping(self, start: Any, depth: int, keep_text: bool | None) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
@@ -115,7 +115,14 @@ class _Builder:
                 raise BadInput(self._at(event, f"the key {quote(key)} appears twice"))
             self._characters += len(key)
             decides = keep_text is None and key in _TEXT_KEYS | _SETTING_KEYS
-            value = self._value(next(self._events), depth + 1, key in _TEXT_KEYS if decides else keep_text)
+            following: Any = next(self._events)
+            if (
+                start.flow_style
+                and isinstance(following, yaml.ScalarEvent)
+                and not (following.value or following.style)
+            ):
+                raise BadInput(self._at(event, f"{quote(key)} has no value; put quotes around a text with a comma"))
+            value = self._value(following, depth + 1, key in _TEXT_KEYS if decides else keep_text)
             if key != "<<" or event.style:
                 own[key] = value
                 continue

@@ -22,8 +22,8 @@ _decoder = json.JSONDecoder(
 def judge(result: Result, schema: bytes | None) -> None:
     """Turns an accepted result into an invalid one, or gives it its answer."""
     text = result.text or ""
-    if not text.strip():
-        result.outcome, result.error = Outcome.INVALID, "the reply is empty"
+    if not _after_thinking(text):
+        result.outcome, result.error = Outcome.INVALID, "the reply holds no answer"
     elif schema is not None:
         try:
             result.answer_json = _answer(text, schema)
@@ -46,10 +46,13 @@ def _answer(text: str, schema: bytes) -> str:
     return text
 
 
-def _unwrapped(text: str) -> str:
+def _after_thinking(text: str) -> str:
     text = text.strip()
-    if text.startswith("<think>") and "</think>" in text:
-        text = text.partition("</think>")[2].strip()
+    return text.partition("</think>")[2].strip() if text.startswith("<think>") and "</think>" in text else text
+
+
+def _unwrapped(text: str) -> str:
+    text = _after_thinking(text)
     if (opening := _FENCE_OPENING.match(text)) and text.endswith("```"):
         text = text[opening.end() : -3].strip()
     return text

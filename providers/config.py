@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from callsheet.prompts.files import read_settings_file
-from callsheet.prompts.plan import Count, Name, Part
+from callsheet.prompts.plan import Count, Name, Part, as_list
 from callsheet.prompts.problems import BadInput, Problem, Problems
 from callsheet.providers.openai_chat import OpenAIChat
 from callsheet.providers.prices import Price
@@ -21,6 +21,9 @@ Rate = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False)]
 _TAKES_MAX_COMPLETION_TOKENS = (".openai.com", ".openai.azure.com")
 
 
+LIMITS = ("requests_per_minute", "tokens_per_minute", "concurrency")
+
+
 class NoKey(Exception):
     pass
 
@@ -28,6 +31,7 @@ class NoKey(Exception):
 class Provider(Part):
     protocol: Literal["openai-chat"]
     base_url: str
+    formerly: Annotated[list[str], BeforeValidator(as_list)] = []
     api_key_env: str | None = None
     requests_per_minute: Rate | None = None
     tokens_per_minute: Rate | None = None
@@ -52,12 +56,22 @@ class Provider(Part):
             raise ValueError("may hold no password or query, as it is stored in the ledger; use api_key_env")
         return url.rstrip("/").removesuffix(OpenAIChat.path)
 
+    @field_validator("formerly")
+    @classmethod
+    def _are_addresses(cls, urls: list[str]) -> list[str]:
+        return [cls._is_an_address(url) for url in urls]
+
     @field_validator("api_key_env")
     @classmethod
     def _is_a_variable(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,29}", name):
             raise ValueError("must be the name of an environment variable, such as MY_KEY, and not the key itself")
         return name
+
+    def within(self, other: Self) -> Self:
+        """With the tighter of each limit."""
+        limits = {name: min(filter(None, [getattr(self, name), getattr(other, name)]), default=None) for name in LIMITS}
+        return self.model_copy(update=limits)
 
     def wire(self) -> OpenAIChat:
         is_openai = (urlsplit(self.base_url).hostname or "").endswith(_TAKES_MAX_COMPLETION_TOKENS)

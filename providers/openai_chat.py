@@ -55,6 +55,8 @@ class OpenAIChat:
         return body
 
     def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        if "messages" not in body:
+            raise Unsendable("the body has no `messages`, so it is no chat completion")
         if body.get("stream"):
             raise Unsendable("`stream` is not supported: the ledger stores whole replies")
         if body.get("n") not in (None, 1):
@@ -155,6 +157,8 @@ def _failure(status: int, error: object, headers: Mapping[str, str]) -> Result:
         outcome = Outcome.ACCOUNT_ERROR
     else:
         outcome = Outcome.REJECTED
+    if status == 404 and "model" not in message.lower():
+        message += " (is the provider's base_url right? Most end in /v1)"
     cause = " ".join(f"HTTP {status}{f' ({markers})' if markers else ''}: {message[:4000]}".split())
     return Result(
         outcome,

@@ -104,7 +104,7 @@ async def test_each_answer_to_a_post(lab):
 
     for path in ["/plans/nope", "/plans/a%00b/cells", "/nothing"]:
         assert is_problem(await api.get(path), 404)
-    for query in ["limit=0", "cursor=99999999999999999999", "state=odd", "item=%00", "stat=failed"]:
+    for query in ["limit=0", "cursor=99999999999999999999", "state=odd", "item=%00", "stat=failed", "arm=A&arm=C"]:
         assert is_problem(await api.get(f"/plans/plan/cells?{query}"), 422)
     assert "/plans/{name}/retry" in (await api.get("/openapi.json")).json()["paths"]
 

@@ -49,6 +49,7 @@ async def test_bad_input_exits_2_with_its_cause(lab):
         (["run", "missing.yaml"], "missing.yaml: cannot be read"),
         (["check", lab.write("bad.json", simple(seed="x", max_attempts=0))], "2 problems"),
         (["run", lab.write("plan.json", simple())], "NOT_SET is not set"),
+        (["run", lab.write("new.json", simple(name="new"))], "NOT_SET is not set"),
         (["worker"], "NOT_SET is not set"),
         (["status", "paln"], "did you mean 'plan'?"),
         (["sql", "select nonsense"], 'column "nonsense" does not exist'),
@@ -56,6 +57,7 @@ async def test_bad_input_exits_2_with_its_cause(lab):
     results = await asyncio.gather(*(lab.cli(*arguments) for arguments, _ in cases))
     for result, (_, cause) in zip(results, cases, strict=True):
         assert result.code == 2 and cause in result.err and "Traceback" not in result.err
+    assert await lab.column("SELECT DISTINCT plan FROM cells") == ["plan"]
 
 
 async def test_check_needs_no_database_and_other_commands_say_when_there_is_none(lab):

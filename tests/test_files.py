@@ -11,7 +11,7 @@ from support.plans import checked, expanded, matched
 
 HEAD = """
 name: typed
-models: {m: {provider: sim, model: 3.10, params: {logprobs: True, top_p: .5, temperature: 0.70}}}
+models: {m: {provider: sim, model: 3.10, params: {logprobs: True, top_p: +.5, temperature: 0.70}}}
 prompts: {ask: {messages: [{role: user, content: "{{text}}"}]}}
 """
 
@@ -53,6 +53,7 @@ def test_yaml_anchors_and_merges_work():
         ('{"name": "a", "name": "b"}', "json", "the key 'name' appears twice"),
         ("name: [a", "yaml", "line 2, column 1: not valid YAML"),
         ("a: \x01", "yaml", "not valid YAML"),
+        ("a: {text: hello, world}", "yaml", "'world' has no value"),
         ("content: {{text}}", "yaml", "put quotes around"),
         ("a: !!python/object:os.system x", "yaml", "is not supported"),
         ("a: &x [*x]", "yaml", "no complete anchor"),
@@ -124,6 +125,7 @@ def test_items_come_from_a_file_beside_the_plan(tmp_path, name, content):
         ("a.csv", "text,text\na,b", "appears twice"),
         ("a.csv", 'id,text\n1,"open', "bad quoting"),
         ("a.csv", "id,text\n1,é".encode("cp1252"), "line 2: not UTF-8"),
+        ("a.tsv", 'id\ttext\n1\t"He said\n2\tbye"\n', "may hide rows"),
         ("a.txt", "", "must end in one of"),
     ],
 )

@@ -11,7 +11,7 @@ from callsheet.ledger.overview import overview
 from callsheet.prompts.problems import Conflict
 from callsheet.providers.simulator import Behaviour, completion
 from callsheet.running import run_plan
-from support.lab import until
+from support.lab import Hold, until
 from support.plans import item_number, items, simple
 
 
@@ -146,3 +146,18 @@ async def test_a_refused_plan_changes_no_limit(lab):
     with pytest.raises(Conflict):
         await lab.submit(simple(seed=1))
     assert (await overview(lab.database)).providers[0].config.concurrency == 2
+
+
+async def test_a_plan_cannot_loosen_the_limits_under_another_that_is_running(lab):
+    sim = await lab.provider(script=(hold := Hold()), concurrency=1)
+    await lab.submit(simple(3))
+    async with lab.worker():
+        await until(lambda: sim.in_flight)
+        lab.configure(concurrency=None)
+        assert (await lab.submit(simple(3, name="other"))).providers_with_tighter_limits == ["sim"]
+        hold.released.set()
+        await lab.completed()
+        await lab.completed("other")
+    assert sim.peak_in_flight == 1
+    await lab.submit(simple(3, name="other"))
+    assert (await overview(lab.database)).providers[0].config.concurrency is None

@@ -162,10 +162,16 @@ async def test_a_raised_allowance_applies_to_cells_that_had_run_out(lab):
     assert (await lab.run(simple(1, max_attempts=3))).cells.accepted == 1
 
 
-async def test_a_provider_at_a_new_address_takes_over_when_the_plan_is_submitted_again(lab):
+async def test_answers_from_two_addresses_mix_only_if_the_operator_says_that_the_model_moved(lab):
+    await lab.provider()
+    await lab.submit(simple(2))
     old = await lab.provider()
     await lab.run(simple(2))
     new = await lab.provider()
+    for count in (2, 3):
+        with pytest.raises(Conflict, match=f"formerly: {old.base_url}"):
+            await lab.submit(simple(count))
+    lab.configure(formerly=old.base_url)
     await lab.run(simple(3))
     urls = await lab.column("SELECT base_url FROM attempts ORDER BY attempt_id")
     assert urls == [old.base_url, old.base_url, new.base_url]

@@ -75,7 +75,10 @@ class Sender:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError) as error:
             # The text of a proxy's refusal holds its address, which may hold its password.
             cause = f"HTTP {error.status} {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
-            exchange.broke = Outcome.NETWORK_ERROR, f"{type(error).__name__}: {cause}".removesuffix(": ")
+            exchange.broke = (
+                Outcome.NETWORK_ERROR,
+                f"{type(error).__name__}: {cause}".removesuffix(": ").replace(" ssl:default", ""),
+            )
 
     async def _talk(self, connection: Connection, exchange: Exchange) -> None:
         protocol, transport, call = connection.protocol, connection.transport, exchange.call

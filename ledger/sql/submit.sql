@@ -12,11 +12,22 @@ INSERT INTO ledger.plans (name, spec, sha256) VALUES ($1, '', '') RETURNING id
 UPDATE ledger.plans SET spec = $2, sha256 = $3 WHERE id = $1
 
 -- name: groups
-SELECT lane_id, arm_id, lanes.name AS model, arms.name AS arm, planned, accepted
+SELECT lane_id, arm_id, lanes.name AS model, arms.name AS arm, planned, accepted, base_url
 FROM ledger.lanes
+JOIN ledger.providers ON providers.id = lanes.provider_id
 JOIN ledger.tallies ON tallies.lane_id = lanes.id
 JOIN ledger.arms ON arms.id = tallies.arm_id
 WHERE lanes.plan_id = $1
+
+-- name: providers_in_use
+-- By other plans that are being worked.
+SELECT DISTINCT provider_id
+FROM ledger.lanes JOIN ledger.plans ON plans.id = lanes.plan_id
+WHERE is_open AND hold IS NULL AND plans.id <> $1 AND EXISTS (
+    SELECT FROM ledger.workers
+    WHERE heartbeat_at > now() - make_interval(secs => $2) AND provider_id = ANY(provider_ids)
+      AND coalesce(workers.plan_id, plans.id) = plans.id
+)
 
 -- name: insert_lanes
 INSERT INTO ledger.lanes (plan_id, name, provider_id, model, max_attempts)
