@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import BigInteger, ColumnClause, Text, cast, column, func, literal, select, table
+from sqlalchemy import BigInteger, ColumnClause, Text, cast, column, func, literal, select, table, text
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from callsheet.ledger.control import find_plan
@@ -34,6 +34,11 @@ _ORDER: dict[View, tuple[str, str]] = {
     "responses": ("cell_id", "cell_range"),
     "audits": ("audit_id", "audit_range"),
 }
+# `state` is computed, so finding the few cells in these states would otherwise read them all.
+_RARE_STATES: dict[object, str] = {
+    "failed": "SELECT cell_id FROM ledger.setbacks WHERE is_failed",
+    "running": "SELECT cell_id FROM ledger.flights WHERE is_current",
+}
 _DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
 
@@ -53,6 +58,8 @@ async def page(
         low, high = await one(connection, SQL[range_statement], (await find_plan(connection, name))["id"])
         first, last = literal(max(low or 0, (cursor or 0) + 1), BigInteger), literal(high or 0, BigInteger)
         wanted = [source.c[each] == value for each, value in {**filters, "plan": name}.items() if value is not None]
+        if (state := filters.get("state")) in _RARE_STATES:
+            wanted.append(source.c.cell_id.in_(text(_RARE_STATES[state]).columns(column("cell_id"))))
         rows = select(source).where(source.c[key].between(first, last), *wanted).order_by(source.c[key])
         found = rows.limit(limit + 1).subquery("found")
         query = select(found.c[key], cast(func.row_to_json(found.table_valued()), Text)).compile(dialect=_DIALECT)
@@ -61,11 +68,11 @@ async def page(
         texts: list[str] = []
         characters = 0
         arguments = [query.params[each] for each in query.positiontup or ()]
-        async for row_key, text in connection.cursor(str(query), *arguments):
+        async for row_key, row in connection.cursor(str(query), *arguments):
             if len(texts) == limit or characters > MAX_PAGE_CHARACTERS:
                 return Page(texts, cursor)
-            texts.append(text)
-            cursor, characters = row_key, characters + len(text)
+            texts.append(row)
+            cursor, characters = row_key, characters + len(row)
     return Page(texts, None)
 
 
