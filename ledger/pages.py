@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import BigInteger, ColumnClause, Text, cast, column, func, literal, select, table, text
+from sqlalchemy import BigInteger, ColumnClause, Text, any_, cast, column, func, literal, literal_column, select, table
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from callsheet.ledger.control import find_plan
@@ -59,12 +59,15 @@ async def page(
         first, last = literal(max(low or 0, (cursor or 0) + 1), BigInteger), literal(high or 0, BigInteger)
         wanted = [source.c[each] == value for each, value in {**filters, "plan": name}.items() if value is not None]
         if (state := filters.get("state")) in _RARE_STATES:
-            wanted.append(source.c.cell_id.in_(text(_RARE_STATES[state]).columns(column("cell_id"))))
+            wanted.append(source.c.cell_id == any_(literal_column(f"ARRAY({_RARE_STATES[state]})")))
         rows = select(source).where(source.c[key].between(first, last), *wanted).order_by(source.c[key])
         found = rows.limit(limit + 1).subquery("found")
         query = select(found.c[key], cast(func.row_to_json(found.table_valued()), Text)).compile(dialect=_DIALECT)
 
         await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL timezone = 'UTC'")
+        if filters.get("item") is None:
+            # The planner cannot tell how large a plan is from its name, and would sort all its rows for one page.
+            await connection.execute("SET LOCAL enable_sort = off; SET LOCAL enable_hashjoin = off")
         texts: list[str] = []
         characters = 0
         arguments = [query.params[each] for each in query.positiontup or ()]
