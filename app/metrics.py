@@ -38,12 +38,22 @@ class _Scrape(Collector):
     def _plans(self) -> Iterator[Metric]:
         cells = GaugeMetricFamily("callsheet_plan_cells", "Cells of a plan.", labels=["plan", "state"])
         states = GaugeMetricFamily("callsheet_plan_state", "1 for the plan's state.", labels=["plan", "state"])
+        money = GaugeMetricFamily(
+            "callsheet_plan_usd", "A plan's budget and what counts against it.", labels=["plan", "kind"]
+        )
         for plan in self.overview.plans:
+            for kind, usd in [
+                ("budget", plan.budget_usd),
+                ("committed", plan.committed_usd),
+                ("spent", plan.spend_usd),
+            ]:
+                if usd is not None:
+                    money.add_metric([plan.name, kind], float(usd))
             for state, count in plan.cells:
                 cells.add_metric([plan.name, state], count)
             for state in get_args(PlanState):
                 states.add_metric([plan.name, state], state == plan.state)
-        yield from (cells, states)
+        yield from (cells, states, money)
 
     def _totals(self) -> Iterator[Metric]:
         attempts = CounterMetricFamily("callsheet_attempts", "Attempts that ended.", labels=["provider", "outcome"])

@@ -11,9 +11,8 @@ from callsheet.app.upload import MEDIA_TYPES, uploaded_plan
 from callsheet.ledger import control
 from callsheet.ledger.status import Failure, PlanStatus, failures, list_plans, plan_status
 from callsheet.ledger.submit import Receipt, submit
-from callsheet.prompts.check import Summary, check
 from callsheet.prompts.problems import BadInput, Problem
-from callsheet.providers.config import encoders
+from callsheet.providers.quote import Quote, quote
 
 
 async def refuse_repeated_parameters(request: Request) -> None:
@@ -35,7 +34,7 @@ class Paging(Parameters):
 
 
 class Submitting(Parameters):
-    dry_run: bool = Field(False, description="Validate and audit only")
+    dry_run: bool = Field(False, description="Validate, audit and quote only")
 
 
 class Retrying(Parameters):
@@ -58,19 +57,19 @@ class PlanPage(BaseModel):
 @router.post(
     "",
     status_code=201,
-    responses={200: {"description": "Known, extended, or a dry run", "model": Submitted | Summary}},
+    responses={200: {"description": "Known, extended, or a dry run", "model": Submitted | Quote}},
     openapi_extra={
         "requestBody": {"required": True, "content": {each: {"schema": {}} for each in list(MEDIA_TYPES)[:3]}}
     },
 )
 async def submit_plan(
     request: Request, response: Response, database: Ledger, providers: Providers, query: Annotated[Submitting, Query()]
-) -> Submitted | Summary:
+) -> Submitted | Quote:
     """JSON, YAML, or NDJSON with the plan on line 1 and an item on each further line. All or nothing."""
     source = uploaded_plan(request)
     response.status_code = 200
     if query.dry_run:
-        return await anyio.to_thread.run_sync(check, source, encoders(providers))
+        return await anyio.to_thread.run_sync(quote, source, providers)
     receipt = await submit(database, source, providers)
     if receipt.change == "created":
         response.status_code, response.headers["Location"] = 201, f"/plans/{receipt.name}"

@@ -61,18 +61,18 @@ def run(plan: PlanFile) -> None:
 
 
 def check(plan: PlanFile, as_json: AsJson = False) -> None:
-    """Validate and audit a plan. Sends and stores nothing."""
+    """Validate, audit and quote a plan. Sends and stores nothing."""
     from callsheet.cli.harness import explaining_errors
     from callsheet.cli.reports import show_summary
     from callsheet.cli.terminal import say, show_json
-    from callsheet.prompts import check as checking
     from callsheet.prompts.files import open_plan
-    from callsheet.providers.config import encoders, missing_keys
+    from callsheet.providers.config import missing_keys
+    from callsheet.providers.quote import quote
     from callsheet.settings import Settings
 
     with explaining_errors():
         providers = Settings().load_providers()
-        summary = checking.check(open_plan(plan), encoders(providers))
+        summary = quote(open_plan(plan), providers)
     (show_json if as_json else show_summary)(summary)
     for problem in missing_keys({each.provider: providers[each.provider] for each in summary.models.values()}):
         say(f"Note: {problem}")

@@ -1,12 +1,13 @@
 """What the commands say about plans."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from callsheet.cli.terminal import count, duration, say, show, show_table
 from callsheet.ledger.status import CellCounts, Failure, PlanStatus
 from callsheet.ledger.submit import Receipt
 from callsheet.ledger.verify import ContrastReport
-from callsheet.prompts.check import Summary
+from callsheet.providers.quote import Quote
 
 _MAX_FAILURES_SHOWN = 12
 
@@ -21,12 +22,17 @@ def say_receipt(receipt: Receipt) -> None:
         say(f"Note: another running plan uses provider {name!r} with tighter limits than your file's, so those stay.")
 
 
-def show_summary(summary: Summary) -> None:
+def show_summary(summary: Quote) -> None:
     show(f"Plan {summary.name} is valid: {count(summary.planned, 'cell')} from {count(summary.items, 'item')}.")
-    show(f"About {summary.estimated_input_tokens:,} input tokens, at 4 bytes a token and one attempt a cell.\n")
-    show_table(
-        ["model", "provider", "cells"], [(name, each.provider, each.cells) for name, each in summary.models.items()]
-    )
+    show(f"Cost: {_quoted_cost(summary)}.")
+    if summary.time_at_limits_s is not None:
+        show(f"Time: at least {duration(summary.time_at_limits_s)}, at the limits of {summary.slowest_provider}.")
+    rows = [
+        (name, each.provider, each.cells, each.input_tokens, each.max_output_tokens or "")
+        for name, each in summary.models.items()
+    ]
+    show()
+    show_table(["model", "provider", "cells", "tokens in, about", "tokens out, at most"], rows)
     show()
     show_table(["arm", "cells"], summary.arms.items())
     if summary.audited_pairs:
@@ -49,6 +55,8 @@ def show_totals(status: PlanStatus) -> None:
     if status.attempts:
         show("Attempts: " + ", ".join(f"{number:,} {outcome}" for outcome, number in status.attempts.items()))
         show(f"Tokens: {status.input_tokens:,} in, {status.output_tokens:,} out. Spend: {_spend(status)}")
+    if status.budget_usd is not None:
+        show(f"Budget: {_usd(status.committed_usd)} of {_usd(status.budget_usd)} is spent or reserved")
 
 
 def show_status(status: PlanStatus, failures: Sequence[Failure]) -> None:
@@ -99,8 +107,21 @@ def show_audit(name: str, reports: Sequence[ContrastReport]) -> None:
             show(f"{each.contrast}: {fault}")
 
 
+def _usd(amount: Decimal) -> str:
+    return f"${amount:,.2f}" if amount >= 1 or amount == round(amount, 2) else f"${Decimal(f'{amount:.3g}'):f}"
+
+
+def _quoted_cost(quote: Quote) -> str:
+    if quote.low_cost_usd is None:
+        return f"unknown, as the providers file has no price for {', '.join(quote.unpriced_models)}"
+    low = _usd(quote.low_cost_usd)
+    high = "with no output cap" if quote.high_cost_usd is None else f"to {_usd(quote.high_cost_usd)}"
+    budget = f"; the budget is {_usd(quote.budget_usd)}" if quote.budget_usd else ""
+    return f"from about {low} {high}, at one attempt a cell{budget}"
+
+
 def _spend(status: PlanStatus) -> str:
-    known = f"${status.spend_usd.normalize():,f}"
+    known = _usd(status.spend_usd)
     if not status.attempts_of_unknown_cost:
         return known
     unknown = f"{count(status.attempts_of_unknown_cost, 'attempt')} of unknown cost"

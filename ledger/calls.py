@@ -1,8 +1,10 @@
 """What passes between the ledger and a worker."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 
 from callsheet.providers.outcomes import Result
+from callsheet.providers.prices import Price
 
 
 @dataclass(slots=True)
@@ -16,9 +18,11 @@ class Attempt:
     model: str
     estimated_tokens: int
     started_at: float  # on the database's clock
+    reserved_usd: Decimal | None = None
     # Known only to the worker that claimed it.
     turn: int = 0
     booked_tokens: int = 0
+    price: Price | None = None
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from callsheet.ledger.database import Connection, one
 from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
 from callsheet.ledger.pace import Pace
 from callsheet.ledger.sql import statements
-from callsheet.providers.config import Provider
+from callsheet.providers.config import LIMITS, Provider
 
 SQL = statements("quota")
 
@@ -25,6 +25,7 @@ class Quota(msgspec.Struct, omit_defaults=True):
     gauges: dict[str, Gauge] = {}
     # Who waits for room, and when each last asked: a plan's own worker by plan id, all other workers as 0.
     line: dict[int, float] = {}
+    short_plans: dict[int, float] = {}  # when each was found to be waiting for money to come back
     answered_at: float = 0
     latency_counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
     latency_sum_s: float = 0
@@ -38,6 +39,7 @@ class Quota(msgspec.Struct, omit_defaults=True):
 
     def forget_stale(self, now: float) -> None:
         self.gauges = {model: gauge for model, gauge in self.gauges.items() if gauge.idle_s(now) < FORGET_AFTER_S}
+        self.short_plans = {plan: at for plan, at in self.short_plans.items() if now - at < LINE_PATIENCE_S}
         self.line = {who: at for who, at in self.line.items() if now - at < LINE_PATIENCE_S}
 
     def forget_findings(self, model: str) -> None:
@@ -96,7 +98,7 @@ async def set_limits(
         if (row := await connection.fetchrow(SQL["find"], name, given.protocol, given.base_url)) is None:
             continue
         provider = given.within(decode_config(row["config"])) if row["id"] in in_use else given
-        held += [name] if provider != given else []
+        held += [name] if any(getattr(provider, limit) != getattr(given, limit) for limit in LIMITS) else []
         if row["config"] != _encode_config(provider):
             locked = await lock_quota(connection, row["id"])
             locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)

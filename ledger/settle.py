@@ -41,6 +41,7 @@ class _Settlement:
         # An outage that this batch reveals gives attempts back to the cells of earlier batches.
         for gauge in self._locked.quota.gauges.values():
             lane_ids.update(silence.lane_id for silence in gauge.health.silences.values())
+        self._locked.quota.short_plans.clear()
         allowances = await lock_lanes(connection, lane_ids)
         landed = await connection.fetch(SQL["land"], [ending.attempt.id for ending in endings])
         is_current = {row["attempt_id"]: row["is_current"] for row in landed}
@@ -124,6 +125,8 @@ class _Settlement:
         attempt, result = ending.attempt, ending.result
         usage = result.usage or _NO_USAGE
         is_accepted = result.outcome is Outcome.ACCEPTED
+        if (cost := cost_usd(result, attempt.price)) is not None:
+            self._tallies.commit_usd(attempt.lane_id, cost - (attempt.reserved_usd or 0))
         self._rows.append(
             {
                 "attempt_id": attempt.id,
@@ -146,7 +149,7 @@ class _Settlement:
                 "cached_tokens": usage.cached_tokens,
                 "output_tokens": usage.output_tokens,
                 "reasoning_tokens": usage.reasoning_tokens,
-                "cost_usd": cost_usd(result, self._locked.config.prices.get(attempt.model)),
+                "cost_usd": cost,
             }
         )
 

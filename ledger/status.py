@@ -62,6 +62,8 @@ class PlanStatus(BaseModel):
     output_tokens: int
     spend_usd: Decimal
     attempts_of_unknown_cost: int
+    budget_usd: Decimal | None
+    committed_usd: Decimal  # the spend, and the worst case of the attempts whose cost is not known
     cells_per_s: float
     time_left_s: float | None
     paused_reason: str | None
@@ -131,8 +133,8 @@ def _status(lanes: list[asyncpg.Record], tallies: list[asyncpg.Record], totals: 
         state, notices = "cancelled", []
     elif not open_lanes:
         state = "completed"
-    elif plan["hold"] == "paused":
-        state, paused_reason, notices = "paused", _ON_REQUEST, []
+    elif plan["hold"]:
+        state, paused_reason, notices = "paused", plan["hold_reason"] if plan["hold"] == "budget" else _ON_REQUEST, []
     elif all(lane["pause_reason"] is not None for lane in open_lanes):
         state, paused_reason, notices = "paused", "; ".join(notices), []
 
@@ -154,6 +156,8 @@ def _status(lanes: list[asyncpg.Record], tallies: list[asyncpg.Record], totals: 
         output_tokens=sum(row["output_tokens"] for row in totals),
         spend_usd=sum((row["cost_usd"] for row in totals), Decimal(0)),
         attempts_of_unknown_cost=sum(row["unknown_costs"] - row["late"] for row in totals),
+        budget_usd=plan["budget_usd"],
+        committed_usd=sum((lane["committed_usd"] for lane in lanes), Decimal(0)),
         cells_per_s=round(sum(rates), 3),
         time_left_s=round(max(times_left), 1) if times_left else None,
         paused_reason=paused_reason,

@@ -8,6 +8,7 @@ import anyio.to_thread
 import asyncpg
 from pydantic import BaseModel
 
+from callsheet.ledger.budget import set_budget
 from callsheet.ledger.database import Connection, Database, columns, one
 from callsheet.ledger.fleet import SILENT_AFTER_S
 from callsheet.ledger.ingest import Ingest, Parts
@@ -18,11 +19,12 @@ from callsheet.ledger.tallies import Tallies, lock_plan_lanes
 from callsheet.prompts.design import Design, resolve
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.files import PlanSource
-from callsheet.prompts.intake import Draft, take_in
+from callsheet.prompts.intake import Draft
 from callsheet.prompts.problems import BadInput, Conflict, Problems
 from callsheet.prompts.revision import Corrections, corrections
 from callsheet.prompts.values import decode, encode, labels_of
-from callsheet.providers.config import Provider, encoders, missing_keys
+from callsheet.providers.config import Provider, missing_keys
+from callsheet.providers.quote import draft_of
 
 SQL = statements("submit")
 
@@ -43,7 +45,7 @@ async def submit(
     database: Database, source: PlanSource, providers: Mapping[str, Provider], *, needs_keys: bool = False
 ) -> Receipt:
     """Raises BadInput, and then has stored nothing of the plan. `needs_keys` is for one who will work a new plan."""
-    draft = await anyio.to_thread.run_sync(take_in, source, encoders(providers))
+    draft = await anyio.to_thread.run_sync(draft_of, source, providers)
     with closing(draft):
         names = sorted({model.provider for model in draft.design.plan.models.values()})
         used = {name: providers[name] for name in names}
@@ -99,6 +101,7 @@ async def _store(
         await change_allowance(connection, lane_ids, plan.max_attempts, tallies)
     moved = await connection.fetch(SQL["point_lanes"], plan_id, *lanes)
     await tallies.write(connection)
+    await set_budget(connection, plan_id, stored["budget_usd"] if stored else plan.budget_usd, plan.budget_usd)
     await connection.execute(SQL["update_plan"], plan_id, plan.as_json(), draft.sha256)
 
     is_updated = changed or moved or is_new_allowance or (stored and stored["spec"] != plan.as_json())

@@ -64,9 +64,11 @@ plans = Table(
     _required("name", Text, unique=True),
     _required("spec", LargeBinary, comment="the plan less its items, as JSON"),
     _required("sha256", LargeBinary),
+    Column("budget_usd", Numeric),
     Column("hold", Text),
+    Column("hold_reason", Text, comment="for a hold by the budget"),
     _required("created_at", Timestamp, server_default=func.now()),
-    CheckConstraint("hold IN ('paused', 'cancelled')", name="plans_hold"),
+    CheckConstraint("hold IN ('paused', 'budget', 'cancelled')", name="plans_hold"),
 )
 
 providers = Table(
@@ -94,6 +96,8 @@ lanes = Table(
     _zero("last_cell_id"),
     Column("first_attempt_id", BigInteger),
     _zero("last_attempt_id"),
+    _required("has_budget", Boolean, server_default="false", comment="here, so that the lane's lock covers it"),
+    _zero("committed_usd", Numeric),
     _zero("unfinished"),
     Column("is_open", Boolean, Computed("unfinished > 0", persisted=True)),
     _zero("recent_cells", Double),
@@ -198,6 +202,8 @@ attempts = Table(
     _required("worker_id", Integer),
     _required("sha256", LargeBinary),
     _required("pieces", ARRAY(BigInteger)),
+    Column("reserved_usd", Numeric),
+    Column("price", JSONB),
     UniqueConstraint("cell_id", "number"),
 )
 

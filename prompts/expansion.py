@@ -12,7 +12,7 @@ from callsheet.prompts.intake import Draft
 from callsheet.prompts.layout import Span
 from callsheet.prompts.plan import Contrast
 from callsheet.prompts.problems import quote
-from callsheet.prompts.rendering import ItemTexts, Oversized, Request, Unsendable
+from callsheet.prompts.rendering import ItemTexts, Oversized, Request, Unsendable, input_tokens
 from callsheet.prompts.spool import Item
 
 T = TypeVar("T")
@@ -47,7 +47,10 @@ class Expansion:
         self._turns: Counter[tuple[str, ...]] = Counter()
         self._differing: set[str] = set()
         self.pairs: Counter[str] = Counter()
-        self.request_bytes = 0
+        # These three are by model.
+        self.input_tokens: Counter[str] = Counter()
+        self.output_caps: Counter[str] = Counter()
+        self.uncapped: set[str] = set()
 
     def __iter__(self) -> Iterator[Round]:
         for audited in self._audited_items():
@@ -80,7 +83,10 @@ class Expansion:
                 try:
                     if request := self._draft.renderer.render(model, arm, texts):
                         requests[model, arm.name] = request
-                        self.request_bytes += request.size_bytes * arm.repeats
+                        self.input_tokens[model] += input_tokens(request.size_bytes) * arm.repeats
+                        self.output_caps[model] += request.output_cap * arm.repeats
+                        if not request.output_cap:
+                            self.uncapped.add(model)
                 except Oversized as error:
                     self._problems.add_too_large(item.place, f"in arm {quote(arm.name)}, {error}", kind="oversized")
                 except Unsendable as error:

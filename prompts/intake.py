@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
@@ -34,7 +35,9 @@ class Draft:
     @property
     def sha256(self) -> bytes:
         """Equal for two submissions that plan the same cells."""
-        parts = self.design.plan.model_copy(update={"max_attempts": 1})
+        parts = self.design.plan.model_copy(
+            update={"max_attempts": 1, "budget_usd": self.design.plan.budget_usd and Decimal(1)}
+        )
         return sha256(parts.as_json() + self.spool.sha256).digest()
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """The plan, less its items, as users write it."""
 
 import re
+from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -37,6 +38,7 @@ Text = Annotated[str, BeforeValidator(_scalar_as_text)]
 Name = Annotated[Text, AfterValidator(check_name)]
 Names = Annotated[list[Name], BeforeValidator(as_list)]
 Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
+Usd = Annotated[Decimal, BeforeValidator(as_text), Field(ge=0, le=10**9, decimal_places=12)]
 
 
 class Part(BaseModel):
@@ -95,14 +97,8 @@ class Plan(Part):
     name: Annotated[Text, AfterValidator(_check_plan_name)]
     seed: Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)] = 0
     max_attempts: Annotated[Count, Field(le=1000)] = 4
-    budget_usd: float | None = None
+    budget_usd: Annotated[Usd, Field(gt=0)] | None = None
     models: dict[str, Model]
     prompts: dict[str, Prompt] = {}
     arms: dict[str, Arm] = {}
     contrasts: list[Contrast] = []
-
-    @field_validator("budget_usd")
-    @classmethod
-    def _cannot_be_enforced(cls, budget_usd: float | None) -> None:
-        if budget_usd is not None:
-            raise ValueError("this version cannot enforce a budget, so it runs no plan that relies on one")

@@ -38,6 +38,9 @@ class Encoder(Protocol):
     def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
         """The answer schema and the output cap that a body asks for, where it does."""
 
+    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+        """What in a body can cost more than its size and its output cap let one expect."""
+
 
 @dataclass(slots=True)
 class Request:
@@ -47,7 +50,11 @@ class Request:
     size_bytes: int
     sha256: bytes
     schema: bytes | None
-    estimated_tokens: int
+    output_cap: int
+
+    @property
+    def estimated_tokens(self) -> int:
+        return input_tokens(self.size_bytes) + self.output_cap
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +78,7 @@ class ItemTexts(dict[str, bytes]):
 class Renderer:
     def __init__(self, design: Design, encoders: Mapping[str, Encoder], problems: Problems) -> None:
         self._models = design.plan.models
+        self._has_budget = design.plan.budget_usd is not None
         self._encoders = {name: encoders[model.provider] for name, model in self._models.items()}
         self._forms: dict[tuple[str, str], _Form | None] = {}
         for arm in design.arms.values():
@@ -79,7 +87,9 @@ class Renderer:
             for model in arm.models:
                 try:
                     body = self._encoders[model].body(self._models[model], arm.messages, schema)
-                    self._forms[model, arm.name] = self._form(model, body, Layout(body, values), schema)
+                    form = self._forms[model, arm.name] = self._form(model, body, Layout(body, values), schema)
+                    if arm.prompt:
+                        self._require_bounded_cost(model, body, form)
                 except Unsendable as error:
                     problems.add(f"models.{model}", str(error))
                     self._forms[model, arm.name] = None
@@ -92,12 +102,20 @@ class Renderer:
         if arm.prompt is None:
             body, texts = self._own_body(model, item_texts.fields), {}
             form = self._form(model, body, Layout(lift_long_texts(body, texts), {}), None)
+            self._require_bounded_cost(model, body, form)
         size = form.layout.size(texts)
         if size > MAX_REQUEST_BYTES:
             raise Oversized(f"the request has {size:,} bytes; the limit is {MAX_REQUEST_BYTES // MB} MB")
         pieces = form.layout.pieces(texts)
-        tokens = input_tokens(size) + form.output_cap
-        return Request(form.layout, texts, pieces, size, sha256(b"".join(pieces)).digest(), form.schema, tokens)
+        return Request(
+            form.layout, texts, pieces, size, sha256(b"".join(pieces)).digest(), form.schema, form.output_cap
+        )
+
+    def _require_bounded_cost(self, model: str, body: dict[str, Any], form: _Form) -> None:
+        if self._has_budget and not form.output_cap:
+            raise Unsendable("a budget needs an output cap: set max_output_tokens")
+        if self._has_budget and (cause := self._encoders[model].hidden_costs(body)):
+            raise Unsendable(f"a budget cannot bound the cost of {cause}")
 
     def _own_body(self, model: str, fields: dict[str, Any]) -> dict[str, Any]:
         if "body" in fields:
@@ -114,4 +132,4 @@ class Renderer:
                 schemas.validator(encoded)
         except ValueError as error:
             raise Unsendable(f"not a valid JSON Schema: {schemas.describe(error)}") from None
-        return _Form(layout, encoded, min(max(cap, 0), _MAX_OUTPUT_CAP) if isinstance(cap, int) else 0)
+        return _Form(layout, encoded, cap if type(cap) is int and 0 < cap <= _MAX_OUTPUT_CAP else 0)

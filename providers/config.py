@@ -69,9 +69,9 @@ class Provider(Part):
         return name
 
     def within(self, other: Self) -> Self:
-        """With the tighter of each limit."""
+        """With the tighter of each limit, and the other's prices for models that this one lacks."""
         limits = {name: min(filter(None, [getattr(self, name), getattr(other, name)]), default=None) for name in LIMITS}
-        return self.model_copy(update=limits)
+        return self.model_copy(update={**limits, "prices": other.prices | self.prices})
 
     def wire(self) -> OpenAIChat:
         is_openai = (urlsplit(self.base_url).hostname or "").endswith(_TAKES_MAX_COMPLETION_TOKENS)

@@ -13,6 +13,7 @@ from callsheet.providers import hints
 from callsheet.providers.outcomes import MAX_ERROR_CHARACTERS, Outcome, Result, Usage, short_text, storable, token_count
 
 _OUTPUT_CAP_FIELDS = ("max_completion_tokens", "max_tokens")
+_PRICED_APART = ("web_search_options", "search_parameters", "plugins", "audio", "prediction", "best_of", "models")
 _NO_MONEY = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_exceeded|usage_limit_exceeded"
 )
@@ -61,8 +62,17 @@ class OpenAIChat:
             raise Unsendable("`stream` is not supported: the ledger stores whole replies")
         if body.get("n") not in (None, 1):
             raise Unsendable("`n` is not supported: a cell has one answer, so use an arm's `repeats`")
-        cap = next((body[field] for field in _OUTPUT_CAP_FIELDS if field in body), None)
+        cap = max((body[field] for field in _OUTPUT_CAP_FIELDS if isinstance(body.get(field), int)), default=None)
         return _at(body, "response_format", "json_schema", "schema"), cap
+
+    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+        for message in body["messages"] if isinstance(body["messages"], list) else ():
+            for part in content if isinstance(content := _at(message, "content"), list) else ():
+                if _at(part, "type") != "text":
+                    return "images, audio or files"
+        if body.get("service_tier") not in (None, "auto", "default", "flex"):
+            return "`service_tier`"
+        return next((f"`{key}`" for key in _PRICED_APART if body.get(key) is not None), None)
 
     def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Result:
         """A complete reply comes back as accepted; its text is still to be judged."""
@@ -172,9 +182,13 @@ def _usage(usage: object) -> Usage | None:
     if not isinstance(usage, dict):
         return None
     cached = _at(usage, "prompt_tokens_details", "cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    taken, given, total = (token_count(usage.get(f"{kind}_tokens")) for kind in ("prompt", "completion", "total"))
+    if taken is not None and given is not None and total is not None:
+        # Some providers count reasoning in the total only.
+        given = max(given, total - taken)
     return Usage(
-        input_tokens=token_count(usage.get("prompt_tokens")),
+        input_tokens=taken,
         cached_tokens=token_count(cached or 0),
-        output_tokens=token_count(usage.get("completion_tokens")),
+        output_tokens=given,
         reasoning_tokens=token_count(_at(usage, "completion_tokens_details", "reasoning_tokens")),
     )

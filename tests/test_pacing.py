@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callsheet.ledger.backoff import MAX_WAIT_S, retry_wait_s
+from callsheet.ledger.booking import LOOKAHEAD_S
 from callsheet.ledger.calls import Attempt, Ending
-from callsheet.ledger.claim import LOOKAHEAD_S
 from callsheet.ledger.feedback import Feedback
 from callsheet.ledger.pace import Pace
 from callsheet.ledger.quota import LockedQuota, Quota
@@ -43,7 +43,7 @@ def drive(respond, seconds, latency_s=(0.2, 20), seed=1):
             turn = gauge.book(at, 100)
             number, result = next(ids), respond(at - START + rng.uniform(0, 0.004), rng)
             took = math.exp(rng.uniform(*map(math.log, latency_s))) if result.outcome is Outcome.ACCEPTED else 0.02
-            attempt = Attempt(number, number, 1, 1, number, 1, "m", 100, at, turn, 100)
+            attempt = Attempt(number, number, 1, 1, number, 1, "m", 100, at, turn=turn, booked_tokens=100)
             heapq.heappush(flying, (at + took, number, Ending(attempt, result, took)))
             log.append((at - START, result.outcome))
     return log, pauses

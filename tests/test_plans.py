@@ -53,7 +53,7 @@ def test_a_bad_plan_gets_every_problem_at_once():
     ("change", "expected"),
     [
         ({"name": "a/b"}, "name: must be up to 100 letters"),
-        ({"budget_usd": 20}, "budget_usd: this version cannot enforce a budget"),
+        ({"budget_usd": -1}, "budget_usd: must be greater than"),
         ({"items": []}, "items: a plan needs at least one item"),
         ({"items": "/etc/items.csv"}, "only the command line reads a path"),
         ({"items": [*items(2), *items(1)]}, "items[2]: the id 'i0' is already that of items[0]"),

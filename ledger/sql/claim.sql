@@ -1,6 +1,6 @@
 -- name: lock_ready_lanes
 -- A lane that a submission is correcting is skipped, so that it holds up no other.
-SELECT id, plan_id, model, claimed_through, last_cell_id, last_attempt_id
+SELECT id, plan_id, model, claimed_through, last_cell_id, last_attempt_id, has_budget
 FROM ledger.lanes
 WHERE id = ANY(ARRAY(
     SELECT id FROM ledger.ready_lanes WHERE provider_id = $1 AND ($2::int IS NULL OR plan_id = $2)
@@ -36,11 +36,13 @@ ORDER BY place, turn
 WITH taken AS MATERIALIZED (
     SELECT nextval('ledger.attempts_id_seq') AS attempt_id, given.*, to_timestamp(given.at) AS started_at,
            cell.lane_id, cell.sha256, cell.pieces
-    FROM unnest($1::bigint[], $2::int[], $3::float8[], $4::text[]) AS given (cell_id, number, at, model),
+    FROM unnest($1::bigint[], $2::int[], $3::float8[], $4::text[], $10::text[], $11::text[])
+        AS given (cell_id, number, at, model, reserved_usd, price),
     LATERAL (SELECT lane_id, sha256, pieces FROM ledger.cells WHERE id = given.cell_id OFFSET 0) AS cell
 ), recorded AS (
-    INSERT INTO ledger.attempts (id, cell_id, started_at, number, provider_id, worker_id, sha256, pieces)
-    SELECT attempt_id, cell_id, started_at, number, $7, $8, sha256, pieces FROM taken
+    INSERT INTO ledger.attempts (id, cell_id, started_at, number, provider_id, worker_id, sha256, pieces,
+                                 reserved_usd, price)
+    SELECT attempt_id, cell_id, started_at, number, $7, $8, sha256, pieces, reserved_usd::numeric, price::jsonb FROM taken
 ), flying AS (
     INSERT INTO ledger.flights (attempt_id, cell_id, deadline, provider_id, worker_id, is_current, model)
     SELECT attempt_id, cell_id, started_at + make_interval(secs => $9), $7, $8, true, model FROM taken

@@ -34,9 +34,9 @@ WITH flight AS (
     FROM ledger.flights
 )
 SELECT provider_id, is_silent, attempt_id, cell_id, lane_id, arm_id, item_id, number, model, estimated_tokens,
-       date_part('epoch', started_at)
+       date_part('epoch', started_at), reserved_usd
 FROM flight,
-LATERAL (SELECT number, started_at FROM ledger.attempts WHERE id = flight.attempt_id OFFSET 0) AS attempt,
+LATERAL (SELECT number, started_at, reserved_usd FROM ledger.attempts WHERE id = flight.attempt_id OFFSET 0) AS attempt,
 LATERAL (SELECT * FROM ledger.cells WHERE id = flight.cell_id OFFSET 0) AS cell
 WHERE coalesce(
     worker_id = $1::int,

@@ -1,4 +1,4 @@
--- Locks are always taken in this order: a provider, then lanes by id.
+-- Locks are always taken in this order: a provider, then lanes by id, then plans by id.
 
 -- name: lock
 -- The clock is read outside the CTE, so after any wait for the lock.

@@ -2,7 +2,8 @@
 SELECT id FROM ledger.plans WHERE $1::bigint IS NULL OR id < $1 ORDER BY id DESC LIMIT $2
 
 -- name: lanes
-SELECT lanes.plan_id, plans.name AS plan, hold, created_at, lanes.model, unfinished, recent_cells,
+SELECT lanes.plan_id, plans.name AS plan, hold, hold_reason, budget_usd, committed_usd, created_at,
+       lanes.model, unfinished, recent_cells,
        date_part('epoch', clock_timestamp() - recent_at) AS idle_s,
        date_part('epoch', clock_timestamp() - busy_since) AS busy_s,
        date_part('epoch', now()) AS now, providers.name AS provider, base_url, quota,

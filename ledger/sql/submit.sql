@@ -2,7 +2,8 @@
 SELECT pg_advisory_xact_lock(1, hashtext($1))
 
 -- name: find_plan
-SELECT id, spec, sha256, hold, (SELECT min(max_attempts) FROM ledger.lanes WHERE plan_id = plans.id) AS max_attempts
+SELECT id, spec, sha256, hold, budget_usd,
+       (SELECT min(max_attempts) FROM ledger.lanes WHERE plan_id = plans.id) AS max_attempts
 FROM ledger.plans WHERE name = $1
 
 -- name: insert_plan

@@ -27,3 +27,8 @@ SET unfinished = unfinished + c.planned - c.finished,
                       THEN busy_since ELSE now() END
 FROM by_lane AS c
 WHERE lanes.id = ANY($1) AND lanes.id = c.lane_id
+
+-- name: commit_usd
+UPDATE ledger.lanes SET committed_usd = committed_usd + change.usd
+FROM unnest($1::int[], $2::numeric[]) AS change (lane_id, usd)
+WHERE lanes.id = ANY($1) AND lanes.id = change.lane_id

@@ -72,7 +72,8 @@ SELECT plan, c.cell_id, c.model, arm, item, repeat,
        CASE WHEN o.attempt_id IS NULL THEN rescues.error ELSE o.error END AS error,
        o.http_status, encode(attempts.sha256, 'hex') AS request_sha256, o.body AS response_body,
        coalesce(o.is_redacted, false) AS redacted, o.served_model, o.input_tokens, o.output_tokens, o.cost_usd,
-       o.cached_tokens, o.reasoning_tokens, o.finish_reason, o.request_id, providers.base_url
+       o.cached_tokens, o.reasoning_tokens, o.finish_reason, o.request_id, providers.base_url,
+       attempts.price, attempts.reserved_usd
 FROM ledger.attempts
 JOIN ledger.named_cells AS c ON c.cell_id = attempts.cell_id
 LEFT JOIN ledger.providers ON providers.id = attempts.provider_id

@@ -10,7 +10,7 @@ async def check(url, received_hashes):
     async with Database.open(url) as database, database.snapshot() as connection:
         cells = await connection.fetch("SELECT plan, cell_id, state FROM cells")
         attempts = await connection.fetch(
-            "SELECT plan, cell_id, number, outcome, request_sha256,"
+            "SELECT plan, cell_id, number, outcome, request_sha256, coalesce(cost_usd, reserved_usd, 0) AS usd,"
             " encode(sha256(request_bytes(attempt_id)), 'hex') AS rebuilt FROM attempts ORDER BY attempt_id"
         )
         answered = [row["cell_id"] for row in await connection.fetch("SELECT cell_id FROM responses")]
@@ -25,6 +25,7 @@ async def check(url, received_hashes):
         assert row["number"] == numbers[row["cell_id"]]
     for plan in fleet.plans:
         assert Counter(dict(plan.cells)) == Counter(row["state"] for row in cells if row["plan"] == plan.name)
+        assert plan.committed_usd == sum(row["usd"] for row in attempts if row["plan"] == plan.name)
         ended = [row["outcome"] for row in attempts if row["plan"] == plan.name and row["outcome"]]
         assert Counter(plan.attempts) == Counter(ended)
     assert sum(each.quota.in_flight for each in fleet.providers) == sum(row["outcome"] is None for row in attempts)

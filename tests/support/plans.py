@@ -4,11 +4,10 @@ import io
 import json
 import re
 
-from callsheet.prompts.check import check
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.files import stream_plan
-from callsheet.prompts.intake import take_in
-from callsheet.providers.openai_chat import OpenAIChat
+from callsheet.providers.config import Provider
+from callsheet.providers.quote import draft_of, quote
 
 SCHEMA = {
     "type": "object",
@@ -16,7 +15,7 @@ SCHEMA = {
     "required": ["p"],
     "additionalProperties": False,
 }
-ENCODERS = {"sim": OpenAIChat("max_tokens")}
+PROVIDERS = {"sim": Provider(protocol="openai-chat", base_url="http://127.0.0.1:1")}
 
 
 def items(count, start=0):
@@ -52,12 +51,12 @@ def source(plan, format="json"):
 
 
 def checked(plan, format="json"):
-    return check(source(plan, format), ENCODERS)
+    return quote(source(plan, format), PROVIDERS)
 
 
 def expanded(plan, format="json"):
     """(model, arm, item, repeat) -> request bytes, in sending order."""
-    draft = take_in(plan if callable(plan) else source(plan, format), ENCODERS)
+    draft = draft_of(plan if callable(plan) else source(plan, format), PROVIDERS)
     try:
         return {
             (model, arm, each.item.key, each.repeat): b"".join(request.pieces)
