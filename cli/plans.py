@@ -22,40 +22,14 @@ def run(plan: PlanFile) -> None:
 
     Exit codes: 0 all accepted, 1 some failed, 2 bad input, 3 paused, 4 no database, 130 interrupted.
     """
-    import asyncio
-
     from callsheet.broker import Broker
-    from callsheet.cli import reports
-    from callsheet.cli.harness import Exit, execute
-    from callsheet.cli.progress import progress_display
-    from callsheet.cli.terminal import say, show
-    from callsheet.ledger.status import failures
+    from callsheet.cli.harness import execute
+    from callsheet.cli.working import work
     from callsheet.prompts.files import open_plan
-    from callsheet.running import Shutdown, run_plan
 
     async def command(settings: "Settings") -> int:
         async with Broker.open(settings) as broker:
-            waiting = asyncio.get_running_loop().call_later(
-                2, say, "Checking the plan; it is stored whole or not at all."
-            )
-            reports.say_receipt(receipt := await broker.submit(open_plan(plan), needs_keys=True))
-            waiting.cancel()
-            shutdown = Shutdown()
-            shutdown.listen()
-            with progress_display() as watch:
-                status = await run_plan(broker, receipt.name, watch, shutdown)
-            is_interrupted = status.state == "running"
-            reports.show_headline(status, "stopped" if is_interrupted else None)
-            reports.show_totals(status)
-            reports.show_failures(status, await failures(broker.database, status.name))
-        if is_interrupted:
-            show("Run the same command again to go on.")
-            return 128 + shutdown.signal_number if shutdown.signal_number else Exit.PAUSED
-        if status.state == "paused":
-            on_request = f"`callsheet resume {status.name}`, then run again."
-            show(f"To go on: {on_request if status.is_paused_on_request else 'remove the cause, then run again.'}")
-            return Exit.PAUSED
-        return Exit.OK if status.cells.accepted == status.planned else Exit.FAILED
+            return await work(broker, open_plan(plan))
 
     raise typer.Exit(execute(command))
 

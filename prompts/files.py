@@ -78,7 +78,7 @@ def _read_plan(stream: IO[bytes], format: Format, source: str, folder: Path | No
 
     def items() -> Items:
         if isinstance(listed, str) and folder is not None:
-            yield from _read_items(folder / Path(listed).expanduser())
+            yield from read_items(folder / Path(listed).expanduser())
         elif isinstance(listed, str):
             raise BadInput([Problem("items", "only the command line reads a path; send the items themselves")])
         elif listed is not None:
@@ -88,7 +88,7 @@ def _read_plan(stream: IO[bytes], format: Format, source: str, folder: Path | No
     return PlanInput(header, items())
 
 
-def _read_items(path: Path) -> Items:
+def read_items(path: Path) -> Items:
     with _opened(path) as stream:
         if delimiter := _DELIMITERS.get(path.suffix.lower()):
             yield from _table_rows(stream, delimiter, path.name)

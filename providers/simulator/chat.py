@@ -13,6 +13,8 @@ from callsheet.providers.simulator.exchange import Received, Reply
 from callsheet.providers.simulator.limits import Headroom, Throttle
 
 PATH_SUFFIX = "/chat/completions"
+# By this a report knows that its answers are simulated.
+COMPLETION_ID = "chatcmpl-simulated"
 
 _BYTES_PER_TOKEN = 4
 _ANY_OBJECT = {"properties": {"answer": {"type": "string"}}}
@@ -100,7 +102,7 @@ def completion(
 def _envelope(model: str, choices: list[Any] | None, usage: dict[str, Any] | None) -> Reply:
     # The id and time are constant so that a seeded reply is the same byte for byte.
     body = {
-        "id": "chatcmpl-simulated",
+        "id": COMPLETION_ID,
         "object": "chat.completion",
         "created": 0,
         "model": model,
