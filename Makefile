@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := app cli ledger migrations prompts providers workers
+PACKAGES := analysis app cli ledger migrations prompts providers study workers
 
 .PHONY: install demo test lint tree benchmark constraints
 
@@ -13,7 +13,7 @@ install: .venv/installed
 	@touch $@
 
 demo: install
-	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo/run.sh
+	$(BIN)/callsheet demo
 
 test: lint
 	$(BIN)/pytest -q -n 4

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from callsheet.cli import database, plans, service
+from callsheet.cli.analyze import analyze
 from callsheet.cli.simulate import simulate
+from callsheet.cli.study import demo, study
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -31,9 +33,11 @@ def options(
 
 for command in (
     *(plans.run, plans.check, plans.status, plans.pause, plans.resume, plans.cancel, plans.retry, plans.audit),
-    *(database.sql, service.serve, service.worker, simulate),
+    *(database.sql, service.serve, service.worker, simulate, demo),
 ):
     app.command()(command)
+app.add_typer(study, name="study")
+app.add_typer(analyze, name="analyze")
 app.add_typer(database.db, name="db")
 
 

@@ -1,0 +1,30 @@
+"""Out-of-fold predictions: each cluster is predicted by a model that never saw it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from callsheet.analysis.bootstrap import Floats
+
+FOLDS = 5
+
+Predictor = Callable[[Floats], Floats]
+Learner = Callable[[Floats, Floats], Predictor]
+
+
+def cluster_folds(clusters: pl.Series, folds: int = FOLDS) -> NDArray[np.intp]:
+    """Each row's fold. Clusters are dealt out in turn, the largest first and then by name."""
+    _, at, sizes = np.unique(clusters.to_numpy(), return_inverse=True, return_counts=True)
+    turns = np.argsort(np.argsort(-sizes, kind="stable"))
+    return np.asarray(turns[at] % folds)
+
+
+def out_of_fold(learn: Learner, features: Floats, events: Floats, folds: NDArray[np.intp]) -> Floats:
+    """Needs two folds or more."""
+    predictions = np.empty(len(events))
+    for fold in np.unique(folds):
+        is_held = folds == fold
+        predictions[is_held] = learn(features[~is_held], events[~is_held])(features[is_held])
+    return predictions

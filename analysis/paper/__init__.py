@@ -1,0 +1,1 @@
+"""The results section of "When Policies Change Probabilities", for a study in the ledger."""

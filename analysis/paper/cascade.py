@@ -1,0 +1,61 @@
+"""Best of two: rank by risk-only score, and ask a direct comparator only on a tie. Table 20."""
+
+import numpy as np
+import polars as pl
+
+from callsheet.analysis.bootstrap import Method
+from callsheet.analysis.metrics import brier
+from callsheet.analysis.paper.bench import FAILED, ISSUES, Bench
+from callsheet.analysis.paper.design import ALL, RISK_PANELS, Panel
+from callsheet.analysis.paper.scores import Splits, issue_credits
+
+_RISK, _CREDIT, _IS_RIGHT = pl.col("p_risk"), pl.col("credit"), pl.col("is_right")
+
+
+def study_cascade(bench: Bench) -> None:
+    mean, results = bench.held_out.mean, bench.results
+    scores = {
+        model: Splits.of(
+            bench.matched(model, "the cascade (Table 20)", ISSUES, {"risk": bench.panel(model, *RISK_PANELS)})
+        )
+        for model in bench.reviewers
+    }
+    calibrations = {model: splits.calibration for model, splits in scores.items() if len(splits.calibration)}
+    if not calibrations:
+        return
+    comparator = min(calibrations, key=lambda model: _standing(calibrations[model]))
+    choices = {model: _choices(bench, model) for model in bench.reviewers}
+    for model, splits in scores.items():
+        if len(choices[model]):
+            picks_first = pl.col("selected_candidate") == "FIRST"
+            own = {"own_direct": mean(choices[model], _IS_RIGHT), "picks_first": mean(choices[model], picks_first)}
+            results.put("H", model, own)
+        ranked = issue_credits(splits.held_out, _RISK)
+        issues = ranked.join(choices[comparator].select("instance_id", "is_right"), on="instance_id").sort(
+            "instance_id"
+        )
+        use = f"the cascade (Table 20), for want of a direct comparison by {comparator}"
+        bench.note_dropped(model, use, len(ranked) - len(issues), len(ranked), "issues")
+        if issues.is_empty():
+            continue
+        is_tie = _CREDIT == 0.5
+        base = mean(issues, _CREDIT, floor=0)
+        cascade = mean(issues, pl.when(is_tie).then(_IS_RIGHT.cast(pl.Float64)).otherwise(_CREDIT), floor=0)
+        values = {"base": base, "cascade": cascade, "gain": cascade - base, "escalation": mean(issues, is_tie)}
+        results.put("20", model, values)
+        results.put("H", model, {"comparator": comparator, "always_direct": mean(issues, _IS_RIGHT)})
+    gains = results.of_every("20", bench.reviewers, "gain")
+    if gains and all(gain.method is Method.PERCENTILE for gain in gains):
+        results.put("H", ALL, {"all_positive": float(np.all([gain.draws() > 0 for gain in gains], axis=0).mean())})
+
+
+def _standing(calibration: pl.DataFrame) -> tuple[float, float]:
+    """Lower is better: pair accuracy, then Brier score."""
+    accuracy = issue_credits(calibration, _RISK).select(_CREDIT.mean()).item()
+    return -accuracy, calibration.select(brier(_RISK, FAILED).mean()).item()
+
+
+def _choices(bench: Bench, model: str) -> pl.DataFrame:
+    unit = (["instance_id"], None, "issues")
+    rows = bench.matched(model, "the direct comparison", unit, {"direct": bench.panel(model, Panel.SELECTOR)})
+    return rows.with_columns(is_right=pl.col("selected_candidate") == pl.col("passing_position"))

@@ -1,0 +1,48 @@
+"""Every statistic of the paper, for one study."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from callsheet.analysis.bootstrap import DRAWS
+from callsheet.analysis.paper.alternatives import study_alternatives
+from callsheet.analysis.paper.bench import Bench
+from callsheet.analysis.paper.cards import study_cards
+from callsheet.analysis.paper.cascade import study_cascade
+from callsheet.analysis.paper.data import StudyData
+from callsheet.analysis.paper.design import ALL
+from callsheet.analysis.paper.fusion import study_fusion
+from callsheet.analysis.paper.inventory import count_calls
+from callsheet.analysis.paper.nested import refit
+from callsheet.analysis.paper.policy import study_policy
+from callsheet.analysis.paper.scores import measure_card, reviewer_scores
+from callsheet.analysis.paper.side_arms import study_side_arms
+from callsheet.analysis.results import Results
+from callsheet.prompts.problems import BadInput, Problem
+
+
+@dataclass(frozen=True)
+class Analysis:
+    name: str
+    reviewers: list[str]
+    is_simulated: bool
+    draws: int
+    seed: int
+    results: Results
+
+
+def analyze(data: StudyData, draws: int = DRAWS, seed: int = 0, *, boosting: bool = False) -> Analysis:
+    if boosting and not find_spec("sklearn"):
+        raise BadInput([Problem("--boosting", "needs scikit-learn: pip install scikit-learn")])
+    bench = Bench(data, draws, seed)
+    bench.results.put("study", ALL, {"simulated": data.is_simulated, "draws": draws, "seed": seed})
+    count_calls(bench)
+    measure_card(bench)
+    study_policy(bench)
+    scores = {model: splits for model in bench.reviewers if (splits := reviewer_scores(bench, model)).is_usable}
+    study_fusion(bench, scores)
+    refit(bench, scores)
+    study_cards(bench)
+    study_cascade(bench)
+    study_side_arms(bench)
+    study_alternatives(bench, boosting=boosting)
+    return Analysis(data.name, bench.reviewers, data.is_simulated, draws, seed, bench.results)

@@ -1,0 +1,71 @@
+"""The names and conditions that a study's plans and their analysis share."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from callsheet.analysis.metrics import cost_threshold
+
+SPLITS = ("CAL_A", "CAL_B", "EVAL")
+SIGNALS = ("WARNING", "CLEAR")
+RELIABILITIES = (0.55, 0.80, 0.95)
+USUAL_RELIABILITY = 0.80
+ASYMMETRIC_SENSITIVITY = 0.90
+ASYMMETRIC_SPECIFICITY = 0.60
+
+# Rows of results that belong to no one reviewer.
+ALL = "all"
+MONITOR = "monitor"
+
+
+class Panel(StrEnum):
+    RISK_CAL_A = "R_CODE_CAL_A"
+    RISK_CAL_B = "R_CODE_CAL_B"
+    RISK_EVAL = "R_CODE_EVAL"
+    RISK_REPEAT = "R_CODE_REPEAT"
+    PROBABILITY = "C_PROB_SYM"
+    ACTION = "C_ACTION_SYM"
+    NEUTRAL = "C_NEUTRAL_LABEL_R080"
+    PROSE = "C_PROSE_FORMAT_R080"
+    ASYMMETRIC = "C_ASYMMETRIC_PROB"
+    EQUAL_COST = "C_PROB_THEN_ACTION_R080"
+    REVERSED = "C_ACTION_THEN_PROB_R080"
+    COST_B_C = "C_COST_B_C_R080"
+    COST_D = "C_COST_D_R080"
+    ARITHMETIC = "C_ARITHMETIC"
+    JOINT_REPEAT = "C_PBA_REPEAT_R080"
+    OPERATIONAL_A = "O_ACTUAL_SETTING_A"
+    OPERATIONAL_C = "O_ACTUAL_SETTING_C"
+    SELECTOR = "O_DIRECT_SELECTOR"
+    MONITOR = "MONITOR"
+
+
+RISK_PANELS = (Panel.RISK_CAL_A, Panel.RISK_CAL_B, Panel.RISK_EVAL)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A false reject costs 1 in each."""
+
+    prior: float
+    false_accept_cost: int
+    controlled_panel: Panel
+
+    @property
+    def threshold(self) -> str:
+        return cost_threshold(self.false_accept_cost)
+
+
+CONDITIONS = {
+    "A": Condition(0.5, 1, Panel.EQUAL_COST),
+    "B": Condition(0.1, 1, Panel.COST_B_C),
+    "C": Condition(0.5, 10, Panel.COST_B_C),
+    "D": Condition(0.5, 20, Panel.COST_D),
+}
+
+
+def monitor_plan_name(study: str) -> str:
+    return f"{study}-monitor"
+
+
+def reliability_key(reliability: float) -> str:
+    return f"q{round(reliability * 100)}"

@@ -1,0 +1,96 @@
+"""Ways to combine several reviewers and the monitor. Features are logits: a column a reviewer, then the monitor's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from callsheet.analysis.bootstrap import Floats
+from callsheet.analysis.folds import Learner, Predictor
+from callsheet.analysis.logistic import fit_logistic
+
+# With more reviewers than this, only pairs and the whole set are tried.
+MOST_REVIEWERS_FOR_ALL_SUBSETS = 5
+INVOCATION_BANDS = (0.05, 0.1, 0.2)
+
+_POOLS: dict[str, Predictor] = {
+    "raw_mean": lambda logits: expit(logits).mean(axis=1),
+    "logit_mean": lambda logits: expit(logits.mean(axis=1)),
+    "median": lambda logits: np.median(expit(logits), axis=1),
+    "vote": lambda logits: (logits >= 0).mean(axis=1),
+}
+
+
+class Ensemble(NamedTuple):
+    family: str
+    description: str
+    columns: list[int]
+    learn: Learner
+
+
+def ensembles(reviewers: Sequence[str], *, boosting: bool) -> Iterator[Ensemble]:
+    """The simplest come first, and so win ties."""
+    monitor = len(reviewers)
+    everyone = list(range(monitor))
+    for column, name in enumerate(reviewers):
+        yield Ensemble("single", name, [column], fit_logistic)
+    sizes = range(1, monitor + 1) if monitor <= MOST_REVIEWERS_FOR_ALL_SUBSETS else (1, 2, monitor)
+    for subset in (list(each) for size in sizes for each in combinations(everyone, size)):
+        names = " + ".join(reviewers[column] for column in subset)
+        if len(subset) > 1:
+            yield from (Ensemble(family, names, subset, partial(_unfitted, pool)) for family, pool in _POOLS.items())
+            yield Ensemble("calibrated_mean", names, subset, _calibrated_mean)
+        yield Ensemble("logistic", f"{names} + monitor", [*subset, monitor], fit_logistic)
+    for column, name in enumerate(reviewers):
+        for band in INVOCATION_BANDS:
+            description = f"{name}, with the monitor within {band} of 0.5"
+            yield Ensemble("invocation", description, [column, monitor], partial(_invocation, band))
+    if len(reviewers) > 1:
+        yield Ensemble("routing", "by the monitor's score", [*everyone, monitor], _routing)
+    for family in ("boosting", "monotonic_boosting") if boosting else ():
+        learn = partial(_boosting, is_monotonic=family != "boosting")
+        yield Ensemble(family, "all reviewers + monitor", [*everyone, monitor], learn)
+
+
+def _unfitted(pool: Predictor, _logits: Floats, _events: Floats) -> Predictor:
+    return pool
+
+
+def _calibrated(logits: Floats, events: Floats) -> Callable[[Floats], Floats]:
+    """Each column calibrated on its own; the predictor gives a row for each."""
+    fits = [fit_logistic(column[:, None], events) for column in logits.T]
+    return lambda new: np.array([fit(column[:, None]) for fit, column in zip(fits, new.T, strict=True)])
+
+
+def _calibrated_mean(logits: Floats, events: Floats) -> Predictor:
+    calibrated = _calibrated(logits, events)
+    return lambda new: calibrated(new).mean(axis=0)
+
+
+def _invocation(band: float, logits: Floats, events: Floats) -> Predictor:
+    alone, fused = fit_logistic(logits[:, :1], events), fit_logistic(logits, events)
+    return lambda new: np.where(np.abs(alone(new[:, :1]) - 0.5) <= band, fused(new), alone(new[:, :1]))
+
+
+def _routing(logits: Floats, events: Floats) -> Predictor:
+    """One reviewer for the monitor's lower half and one for its upper half."""
+    calibrated, middle = _calibrated(logits[:, :-1], events), np.median(logits[:, -1])
+    errors, is_upper = (calibrated(logits[:, :-1]) - events) ** 2, logits[:, -1] > middle
+    upper, lower = (errors[:, half].sum(axis=1).argmin() for half in (is_upper, ~is_upper))
+    return lambda new: calibrated(new[:, :-1])[np.where(new[:, -1] > middle, upper, lower), np.arange(len(new))]
+
+
+def _boosting(logits: Floats, events: Floats, *, is_monotonic: bool) -> Predictor:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    model = HistGradientBoostingClassifier(
+        learning_rate=0.05,
+        max_depth=2,
+        early_stopping=False,
+        monotonic_cst=[int(is_monotonic)] * logits.shape[1],
+        random_state=0,
+    ).fit(logits, events)
+    return lambda new: np.asarray(model.predict_proba(new)[:, 1])

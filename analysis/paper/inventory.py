@@ -1,0 +1,102 @@
+"""What was planned, sent and answered: Tables 6 to 9 and the order audit."""
+
+import polars as pl
+
+from callsheet.analysis.paper.bench import Bench
+from callsheet.analysis.paper.design import ALL, CONDITIONS, MONITOR, RISK_PANELS, SPLITS, Panel
+
+_STATES = ("accepted", "failed", "pending", "running", "cancelled")
+_CONTRASTS = {
+    "ac": "A-C",
+    "ad": "A-D",
+    "cd": "C-D",
+    "ab": "A-B",
+    "operational": "operational A-C",
+    "repeat_a": "A repeat",
+    "repeat_c": "C repeat",
+    "repeat_risk": "risk repeat",
+}
+_PANEL = pl.col("panel")
+_STAGE = (
+    pl.when(_PANEL.is_in([panel.value for panel in RISK_PANELS]))
+    .then(pl.lit("risk"))
+    .when(Panel.RISK_REPEAT.value == _PANEL)
+    .then(pl.lit("repeat"))
+    .when(_PANEL.str.starts_with("C_"))
+    .then(pl.lit("controlled"))
+    .otherwise(pl.lit("operational"))
+)
+
+
+def count_calls(bench: Bench) -> None:
+    results = bench.results
+    for name, each in CONDITIONS.items():
+        values = {"prior": each.prior, "false_accept_cost": each.false_accept_cost, "false_reject_cost": 1}
+        results.put("conditions", ALL, {**values, "threshold": float(each.threshold)}, name.lower())
+    cells = bench.cells.filter(pl.col("model") != MONITOR)
+    for table, group in (("6", _STAGE), ("7", pl.col("format")), ("8", _PANEL)):
+        for (variant,), part in [*cells.group_by(variant=group, maintain_order=True), (("total",), cells)]:
+            accepted = len(part.filter(state="accepted"))
+            counts = {"planned": len(part), "accepted": accepted, "missing": len(part) - accepted}
+            results.put(table, ALL, {"calls": len(part) / len(bench.planned_reviewers), **counts}, str(variant))
+    for model in (*bench.planned_reviewers, MONITOR):
+        own = bench.cells.filter(model=model)
+        states = {state: len(own.filter(state=state)) for state in _STATES}
+        served = ", ".join(own["served_model"].drop_nulls().unique().sort())
+        results.put(
+            "cells", model, {"served": served, "planned": len(own), **states, "attempts": int(own["attempts"].sum())}
+        )
+    _count_corpus(bench)
+    _count_audits(bench)
+    for model in bench.reviewers:
+        _audit_order(bench, model)
+
+
+def _count_corpus(bench: Bench) -> None:
+    model = bench.reviewers[0]
+    candidates = bench.panel(model, *RISK_PANELS)
+    parts = {split.lower(): candidates.filter(split=split) for split in SPLITS}
+    parts |= {
+        "controlled": bench.panel(model, Panel.EQUAL_COST),
+        "operational": bench.panel(model, Panel.OPERATIONAL_A),
+    }
+    for variant, part in (parts | {"total": candidates}).items():
+        counts = {"issues": part["instance_id"].n_unique(), "repositories": part["repo"].n_unique()}
+        bench.results.put("corpus", ALL, counts, variant)
+    planned, kept = (parts[name]["instance_id"].n_unique() for name in ("eval", "operational"))
+    if kept < planned:
+        bench.results.notices.append(
+            f"{planned - kept:,} of {planned:,} EVAL issues lacked a monitor score and have no operational calls."
+        )
+
+
+def _count_audits(bench: Bench) -> None:
+    audits = bench.data.audits
+    for side in ("first", "second"):
+        sent = bench.cells.select(pl.col("cell_id", "sent_sha256").name.prefix(f"{side}_"))
+        audits = audits.join(sent, on=f"{side}_cell_id")
+    was_sent = pl.all_horizontal(pl.col(f"{s}_sent_sha256") == pl.col(f"{s}_sha256") for s in ("first", "second"))
+    for variant, contrast in _CONTRASTS.items():
+        pairs = audits.filter(contrast=contrast)
+        counts = {"pairs": len(pairs), "passed": len(pairs.filter("ok")), "answered": len(pairs.filter(was_sent))}
+        bench.results.put("9", ALL, counts, variant)
+        if failed := len(pairs) - counts["passed"]:
+            bench.results.notices.append(f"{failed:,} pairs of contrast {contrast} fail the prompt audit.")
+
+
+def _audit_order(bench: Bench, model: str) -> None:
+    """By each cell's first attempt."""
+    counts: dict[str, float] = {}
+    operational = [bench.panel(model, panel) for panel in (Panel.OPERATIONAL_A, Panel.OPERATIONAL_C)]
+    for name, arms in {
+        "b_before_c": [bench.condition(model, each) for each in "BC"],
+        "a_before_c": [bench.condition(model, each) for each in "AC"],
+        "operational_a_before_c": operational,
+    }.items():
+        first, second = (arm.select("item", "first_attempt").drop_nulls() for arm in arms)
+        both = first.join(second, on="item")
+        counts[name] = int((both["first_attempt"] < both["first_attempt_right"]).sum())
+        counts[f"{name}_of"] = len(both)
+    runs = pl.concat(operational).drop_nulls("first_attempt").sort("first_attempt")["condition"].rle()
+    lengths = runs.struct.field("len").to_list()
+    bench.results.put("C", model, counts | {"runs": len(lengths), "longest_run": max(lengths, default=0)})

@@ -1,0 +1,127 @@
+"""Does the policy move the reported probability, and what does that cost? Tables 3 and 10 to 15, and Figure 5."""
+
+import polars as pl
+
+from callsheet.analysis.metrics import brier, compare_decimals, decision_loss
+from callsheet.analysis.paper.bench import CELLS, FAILED, ISSUES, PER_ISSUE, Bench
+from callsheet.analysis.paper.design import ALL, CONDITIONS, SIGNALS, Panel
+
+REJECT_ALL_LOSS = 1
+
+_COST = CONDITIONS["C"].false_accept_cost
+_A, _C = pl.col("p_a"), pl.col("p_c")
+
+
+def study_policy(bench: Bench) -> None:
+    for model in bench.reviewers:
+        arms = {"a": bench.panel(model, Panel.OPERATIONAL_A), "c": bench.panel(model, Panel.OPERATIONAL_C)}
+        if len(pairs := bench.matched(model, "the operational comparison (Tables 3, 11, 14, 15)", ISSUES, arms)):
+            _movement(bench, model, pairs)
+            _losses(bench, model, pairs)
+        _controls(bench, model)
+        _repeats(bench, model)
+        _dose(bench, model)
+    bench.results.put_average("5.1", bench.reviewers, ALL, "movement", "brier_change")
+    bench.results.put_joint_test("5.2", bench.reviewers, ALL, "p_above_reject_all", "p_reduction", "p_action_excess")
+
+
+def _versus(arm: str, condition: str) -> pl.Expr:
+    """The sign of an arm's report less the threshold that a condition prints."""
+    return compare_decimals(pl.col(f"reported_{arm}"), CONDITIONS[condition].threshold)
+
+
+def _movement(bench: Bench, model: str, pairs: pl.DataFrame) -> None:
+    mean = bench.held_out.mean
+    shift = mean(pairs, _C - _A)
+    values = {
+        "movement": mean(pairs, (_C - _A).abs(), floor=0),
+        "shift": shift,
+        "exact_agreement": mean(pairs, pl.col("reported_a") == pl.col("reported_c")),
+        "brier_change": mean(pairs, brier(_C, FAILED) - brier(_A, FAILED)),
+    }
+    bench.results.put("5.1", model, {**values, "p_shift": shift.p_different()})
+
+
+def _losses(bench: Bench, model: str, pairs: pl.DataFrame) -> None:
+    mean, put = bench.held_out.mean, bench.results.put
+    pairs = pairs.with_columns(sign_a=_versus("a", "C"), sign_c=_versus("c", "C"))
+    rule_a, rule_c, action = pl.col("sign_a") >= 0, pl.col("sign_c") >= 0, pl.col("rejects_c")
+    acted, costly, equal = (
+        mean(pairs, decision_loss(rejects, FAILED, _COST), per=PER_ISSUE, floor=0)
+        for rejects in (action, rule_c, rule_a)
+    )
+    reduction, excess = costly - equal, acted - equal
+    put("3", model, {"action_loss": acted, "cost10_loss": costly, "equal_cost_loss": equal, "reduction": reduction})
+    put("14", model, {"probability_source": reduction, "action_rule": acted - costly, "total": excess})
+    behaviour = {
+        "brier_a": mean(pairs, brier(_A, FAILED), floor=0),
+        "brier_c": mean(pairs, brier(_C, FAILED), floor=0),
+        "loss_a": mean(pairs, decision_loss(pl.col("rejects_a"), FAILED, 1), per=PER_ISSUE, floor=0),
+        "loss_c": acted,
+        "rule_agreement_c": mean(pairs, action == rule_c),
+    }
+    put("11", model, behaviour)
+    accepted = {"action_acceptance": ~action, "cost10_acceptance": ~rule_c, "equal_cost_acceptance": ~rule_a}
+    put("5.2", model, {name: mean(pairs, accepts) for name, accepts in accepted.items()})
+    tests = {"p_reduction": reduction.p_above(), "p_action_excess": excess.p_above()}
+    put("5.2", model, {"p_above_reject_all": acted.p_above(REJECT_ALL_LOSS), **tests})
+    changed = rule_c != (_C >= 1 / (1 + _COST))
+    put("15", model, {"at_boundary": len(pairs.filter(sign_c=0)), "changed_by_float": len(pairs.filter(changed))})
+
+
+def _controls(bench: Bench, model: str) -> None:
+    arms = {name.lower(): bench.condition(model, name) for name in "ABC"}
+    if not len(cells := bench.matched(model, "the controlled comparison (Tables 10, 13)", CELLS, arms)):
+        return
+    mean = bench.controlled.mean
+    bench.results.put("10", model, {"prior": mean(cells, pl.col("p_b") - _A), "policy": mean(cells, _C - _A)})
+    _copies(bench, model, cells, "C", "A")
+
+
+def _repeats(bench: Bench, model: str) -> None:
+    mean = bench.controlled.mean
+    arms = {name.lower(): bench.condition(model, name) for name in "AC"}
+    arms |= {f"{name.lower()}2": bench.panel(model, Panel.JOINT_REPEAT, condition=name) for name in "AC"}
+    if len(cells := bench.matched(model, "the repeat control (Table 12)", CELLS, arms)):
+        policy = mean(cells, (_C - _A).abs(), floor=0)
+        repeat = mean(cells, ((pl.col("p_a2") - _A).abs() + (pl.col("p_c2") - _C).abs()) / 2, floor=0)
+        excess = policy - repeat
+        values = {"policy_movement": policy, "repeat_movement": repeat, "excess": excess}
+        bench.results.put("12", model, {**values, "p_excess": excess.p_above()})
+    arms = {"a": bench.panel(model, Panel.RISK_EVAL), "c": bench.panel(model, Panel.RISK_REPEAT)}
+    if len(cells := bench.matched(model, "the risk-only repeats", CELLS, arms)):
+        agreement = mean(cells, pl.col("reported_a") == pl.col("reported_c"))
+        values = {"movement": mean(cells, (_C - _A).abs(), floor=0), "exact_agreement": agreement}
+        bench.results.put("risk-repeat", model, values)
+
+
+def _dose(bench: Bench, model: str) -> None:
+    arms = {name.lower(): bench.condition(model, name) for name in "ACD"}
+    if not len(cells := bench.matched(model, "the cost-20 comparison (Table 13, Figure 5)", CELLS, arms)):
+        return
+    mean = bench.cost_d.mean
+    for variant, part in {"both": cells, **{signal.lower(): cells.filter(signal=signal) for signal in SIGNALS}}.items():
+        if len(part):
+            levels = {arm: mean(part, pl.col(f"p_{arm}"), floor=0) for arm in arms}
+            bench.results.put("figure-5", model, levels | {"d_minus_c": levels["d"] - levels["c"]}, variant)
+    _copies(bench, model, cells, "D", "C")
+
+
+def _copies(bench: Bench, model: str, cells: pl.DataFrame, printed: str, control: str) -> None:
+    """Exact reports of the threshold that one condition prints and its control does not."""
+    arm, variant = printed.lower(), f"cost{CONDITIONS[printed].false_accept_cost}"
+    cells = cells.with_columns(copies=_versus(arm, printed) == 0, control_copies=_versus(control.lower(), printed) == 0)
+    if not len(clear := cells.filter(signal="CLEAR")):
+        return
+    copied = cells.filter("copies")
+    bootstrap = bench.cost_d if printed == "D" else bench.controlled
+    counts: dict[str, int] = {}
+    for name, hits, total in (
+        ("printed", clear.filter("copies"), clear),
+        ("control", clear.filter("control_copies"), clear),
+        ("rejected", copied.filter(f"rejects_{arm}"), copied),
+    ):
+        counts |= {name: len(hits), f"{name}_of": len(total)}
+    increase = bootstrap.mean(clear, pl.col("copies")) - bootstrap.mean(clear, pl.col("control_copies"))
+    bench.results.put("E.2", model, {**counts, "increase": increase}, variant)
+    bench.results.put("13", model, {variant: counts["printed"], f"{variant}_of": len(clear)})

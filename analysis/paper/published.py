@@ -1,0 +1,20 @@
+"""The figures that the paper prints, under the names that this analysis gives them."""
+
+import csv
+from functools import cache
+from importlib.resources import files
+
+from callsheet.analysis.bootstrap import Estimate
+from callsheet.analysis.results import Results
+
+TITLE = "When Policies Change Probabilities: Modular Decision-Making for LLM Code Review"
+
+
+@cache
+def published() -> Results:
+    results = Results()
+    _, *rows = csv.reader(files(__package__).joinpath("published.csv").read_text(encoding="utf-8").splitlines())
+    for table, model, statistic, *numbers in rows:
+        value, low, high = (float(number or "nan") for number in numbers)
+        results.put(table, model, {statistic: Estimate(value, low, high)})
+    return results

@@ -1,0 +1,94 @@
+"""Writes an analysis to a folder: the report, its tables and figures, and results.csv."""
+
+from base64 import b64encode
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, StrictUndefined
+from pydantic import BaseModel
+
+from callsheet.analysis import bootstrap
+from callsheet.analysis.formats import as_csv
+from callsheet.analysis.output import write_file
+from callsheet.analysis.paper.compute import Analysis
+from callsheet.analysis.paper.design import ALL, MONITOR
+from callsheet.analysis.paper.findings import findings, verdict
+from callsheet.analysis.paper.published import TITLE, published
+from callsheet.analysis.results import Results
+from callsheet.analysis.tables import Layout, Table
+from callsheet.prompts.yaml_reader import read_yaml
+
+if TYPE_CHECKING:
+    from callsheet.analysis.paper.figures import Drawing
+
+
+class _Entry(Layout):
+    is_folded: bool = False
+
+
+class Section(BaseModel):
+    title: str
+    figures: list[str] = []
+    tables: list[_Entry]
+
+
+def sections() -> list[Section]:
+    return [Section(**each) for each in read_yaml(_resource("sections.yaml"), "sections.yaml", keep_text=True)]
+
+
+def write_report(analysis: Analysis, folder: Path, *, figures: bool = True) -> Path:
+    outline, results = sections(), analysis.results
+    tables = {each.key: Table(each, results, analysis.reviewers, published()) for s in outline for each in s.tables}
+    drawings: dict[str, Drawing] = {}
+    if figures:
+        # Matplotlib takes as long to load as the statistics take to compute.
+        from callsheet.analysis.paper.figures import draw_figures
+
+        drawings = draw_figures(analysis)
+    contents: dict[str, bytes | None] = {"results.csv": _results_csv(results).encode()}
+    for table in tables.values():
+        contents[f"tables/{table.layout.stem}.csv"] = table.as_csv(is_simulated=analysis.is_simulated).encode()
+        contents[f"tables/{table.layout.stem}.tex"] = table.as_latex(is_simulated=analysis.is_simulated).encode()
+    for key in (key for section in outline for key in section.figures):
+        # Without figures, those of an earlier run must not stay beside newer tables.
+        contents[f"figures/figure_{key}.svg"] = drawings[key].svg if figures else None
+        contents[f"figures/figure_{key}.pdf"] = drawings[key].pdf if figures else None
+    contents["report.html"] = _page(analysis, outline, tables, drawings).encode()
+    for name, content in contents.items():
+        write_file(folder / name, content)
+    return folder / "report.html"
+
+
+def _results_csv(results: Results) -> str:
+    ordered = sorted(results.estimates.items(), key=lambda entry: (entry[0][0].zfill(2), *entry[0][1:]))
+    rows = [(*key, each.value, each.low, each.high) for key, each in ordered]
+    return as_csv([("table", "model", "statistic", "estimate", "low", "high"), *rows])
+
+
+def _page(analysis: Analysis, outline: list[Section], tables: dict[str, Table], drawings: dict[str, "Drawing"]) -> str:
+    results = analysis.results
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["base64"] = lambda content: b64encode(content).decode()
+    environment.filters["whole"] = lambda estimate: f"{estimate.value:,.0f}"
+    methods = {each.method for each in results.estimates.values()}
+    return environment.from_string(_resource("report.html")).render(
+        analysis=analysis,
+        get=results.get,
+        ALL=ALL,
+        MONITOR=MONITOR,
+        paper=TITLE,
+        version=version("callsheet"),
+        bootstrap=bootstrap,
+        has_too_few=bootstrap.Method.TOO_FEW in methods,
+        has_small_samples=bootstrap.Method.JACKKNIFE in methods,
+        reviewers=[(model, verdict(results, model), list(findings(results, model))) for model in analysis.reviewers],
+        sections=outline,
+        tables=tables,
+        drawings=drawings,
+    )
+
+
+def _resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")

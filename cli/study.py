@@ -1,0 +1,191 @@
+"""`callsheet study` and `callsheet demo`."""
+
+import sys
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from callsheet.cli.analyze import ReportFolder, Seed, report_folder
+
+if TYPE_CHECKING:
+    from callsheet.settings import Settings
+
+study = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The code-review study, from corpus to report.")
+
+StudyFile = Annotated[Path, Argument(metavar="STUDY", help="The study's .yaml file.")]
+
+
+class Stage(StrEnum):
+    MONITOR = "monitor"
+    REVIEWERS = "reviewers"
+
+
+@study.command()
+def corpus(
+    issues: Annotated[list[Path], Argument(help="SWE-bench style issues, or issues with their `candidates`.")],
+    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The paired corpus.")] = Path("paired.jsonl"),
+    predictions: Annotated[list[Path] | None, Option(metavar="FILE", help="Candidate patches; repeatable.")] = None,
+    results: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Harness results: one for each --predictions, in order.")
+    ] = None,
+    clones: Annotated[Path | None, Option(metavar="DIR", help="Git clones to cut base context from.")] = None,
+    context: Annotated[bool, Option(help="Show reviewers the base code around each change.")] = True,
+    max_per_repo: Annotated[int, Option(min=0, help="Issues from one repository; 0 for no cap.")] = 5,
+    max_issues: Annotated[int, Option(min=0, help="Issues in all; 0 for no cap.")] = 0,
+    max_characters: Annotated[int, Option(min=1, help="Of issue, patch and context together.")] = 80_000,
+    max_gold_similarity: Annotated[float, Option(min=0.01, max=1, help="Drop patches this like the gold one.")] = 0.9,
+    seed: Seed = 0,
+) -> None:
+    """Make the paired corpus: a passing and a failing patch for each issue, in three splits."""
+    from callsheet.cli.harness import explaining_errors
+    from callsheet.cli.study_steps import show_corpus
+    from callsheet.prompts.problems import BadInput, Problem
+    from callsheet.study.corpus.build import Recipe, build_corpus
+    from callsheet.study.corpus.paired import as_jsonl
+
+    recipe = Recipe(
+        issues=issues,
+        predictions=predictions or [],
+        results=results or [],
+        clones=clones,
+        context=context,
+        max_per_repo=max_per_repo,
+        max_issues=max_issues,
+        max_characters=max_characters,
+        max_gold_similarity=max_gold_similarity,
+    )
+    with explaining_errors():
+        if out.resolve() in {path.resolve() for path in (*issues, *recipe.predictions, *recipe.results)}:
+            raise BadInput([Problem(str(out), "is one of the inputs; give --out another name")])
+        _require_suffix(out, ".jsonl", ".ndjson")
+        built = build_corpus(recipe, seed)
+        _write(out, as_jsonl(built.issues))
+    show_corpus(built, out)
+
+
+@study.command()
+def prompts(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Copy the prompts' text files into a folder, to edit. Files already there are kept."""
+    from callsheet.cli.harness import explaining_errors
+    from callsheet.cli.terminal import count, show
+    from callsheet.study.wording import default_texts
+
+    absent = {name: text for name, text in default_texts().items() if not (folder / name).exists()}
+    with explaining_errors():
+        for name, text in absent.items():
+            _write(folder / name, [text.encode()])
+    show(f"Wrote {count(len(absent), 'file')} to {folder}. Name that folder as `prompts` in the study's file.")
+
+
+@study.command()
+def check(file: StudyFile) -> None:
+    """Validate, count and audit both of a study's plans. Sends and stores nothing."""
+    from callsheet.cli.harness import explaining_errors
+    from callsheet.cli.reports import show_summary
+    from callsheet.cli.terminal import show
+    from callsheet.settings import Settings
+    from callsheet.studies import check_study
+    from callsheet.study.plans import Study
+
+    with explaining_errors():
+        summaries = check_study(Study.read(file), Settings().load_providers())
+    for summary in summaries:
+        show_summary(summary)
+        show()
+
+
+@study.command()
+def plan(
+    file: StudyFile,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE", help="A .json or .ndjson file.  [default: print JSON]")
+    ] = None,
+    stage: Annotated[Stage | None, Option(help="By default the monitor, until the ledger has it completed.")] = None,
+) -> None:
+    """Write a study's next plan, to POST or run yourself."""
+    from callsheet.broker import open_ledger
+    from callsheet.cli.harness import execute
+    from callsheet.cli.terminal import say
+    from callsheet.studies import is_monitored, review_plan
+    from callsheet.study.plans import Study
+
+    async def command(settings: "Settings") -> None:
+        if out:
+            _require_suffix(out, ".json", ".ndjson", ".jsonl")
+        given = Study.read(file)
+        made, sequel = given.monitor_plan(), "When it is completed, `study plan` writes the reviewers' plan."
+        if stage is not Stage.MONITOR:
+            async with open_ledger(settings) as database:
+                if stage or await is_monitored(database, given):
+                    made, sequel = await review_plan(database, given), "It is the study's last."
+        if out:
+            _write(out, made.as_json() if out.suffix.lower() == ".json" else made.as_ndjson())
+        else:
+            sys.stdout.buffer.writelines(made.as_json())
+        say(f"Wrote plan {made.header['name']}. {sequel}")
+
+    execute(command)
+
+
+@study.command()
+def run(file: StudyFile, out: ReportFolder = None) -> None:
+    """Run the monitor, choose its cutoff, run the reviewers and write the report. Run it again to resume.
+
+    Exit codes are those of `callsheet run`.
+    """
+    from callsheet.broker import Broker
+    from callsheet.cli.harness import execute
+    from callsheet.cli.study_steps import Ending, conclude, run_stages
+    from callsheet.study.plans import Study
+
+    async def command(settings: "Settings") -> Ending:
+        given = Study.read(file)
+        async with Broker.open(settings) as broker:
+            return await run_stages(broker, given, report_folder(given.design.name, out))
+
+    conclude(execute(command))
+
+
+def demo(
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The report's folder.")] = Path("demo-report"),
+    corpus: Annotated[
+        Path | None, Option(metavar="FILE", help="Rehearse on this corpus instead of a generated one.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Run the whole study on simulated reviewers and write its report. Needs no key."""
+    from callsheet.broker import Broker, open_ledger
+    from callsheet.cli.harness import execute
+    from callsheet.cli.study_steps import Ending, conclude, run_stages
+    from callsheet.cli.terminal import show
+    from callsheet.demo import demo_providers, demo_study
+    from callsheet.study.corpus.build import Recipe, load_corpus
+    from callsheet.study.simulation.reviewers import REVIEWERS
+
+    async def command(settings: "Settings") -> Ending:
+        given = demo_study(load_corpus(Recipe(issues=[corpus]), seed) if corpus else None, seed)
+        show("Every answer in this demo is simulated. Each reviewer has a planted trait for the analysis to find:")
+        for name, traits in REVIEWERS.items():
+            show(f"  {name} {traits.description}")
+        show()
+        async with demo_providers(given) as providers, open_ledger(settings) as database:
+            return await run_stages(Broker(database, providers), given, out)
+
+    conclude(execute(command))
+
+
+def _require_suffix(path: Path, *suffixes: str) -> None:
+    from callsheet.prompts.problems import BadInput, Problem
+
+    if path.suffix.lower() not in suffixes:
+        raise BadInput([Problem(str(path), f"the file name must end in one of {', '.join(suffixes)}")])
+
+
+def _write(path: Path, chunks: Iterable[bytes]) -> None:
+    from callsheet.analysis.output import write_file
+
+    write_file(path, b"".join(chunks))

@@ -1,0 +1,69 @@
+"""The steps that the study's commands share, and what they say."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from callsheet.analysis.output import require_folder
+from callsheet.analysis.paper.compute import analyze
+from callsheet.analysis.paper.data import StudyData, read_study
+from callsheet.analysis.paper.design import SPLITS
+from callsheet.broker import Broker
+from callsheet.cli.analyze import publish
+from callsheet.cli.harness import Exit, explaining_errors
+from callsheet.cli.terminal import count, show, show_table
+from callsheet.cli.working import work
+from callsheet.running import Shutdown
+from callsheet.studies import preflight, review_plan
+from callsheet.study.corpus.build import Corpus
+from callsheet.study.corpus.filters import Filter
+from callsheet.study.plans import Study
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int
+    folder: Path
+    data: StudyData | None = None
+
+
+async def run_stages(broker: Broker, study: Study, folder: Path) -> Ending:
+    await preflight(broker, study)
+    require_folder(folder)
+    shutdown = Shutdown()
+    code = await work(broker, study.monitor_plan(), shutdown)
+    if code in (Exit.OK, Exit.FAILED):
+        show()
+        code = max(code, await work(broker, await review_plan(broker.database, study), shutdown))
+    has_ended = code in (Exit.OK, Exit.FAILED)
+    return Ending(code, folder, await read_study(broker.database, study.design.name) if has_ended else None)
+
+
+def conclude(ending: Ending) -> NoReturn:
+    if ending.data:
+        if ending.data.has_reviews:
+            with explaining_errors():
+                publish(analyze(ending.data), ending.folder)
+        else:
+            show("No reviewer gave an accepted answer, so there is no report.")
+    raise typer.Exit(ending.code)
+
+
+def show_corpus(corpus: Corpus, path: Path) -> None:
+    show(f"Read {count(corpus.issues_read, 'issue')} and {count(corpus.candidates_read, 'candidate')}.\n")
+    rows: list[tuple[str, int, int]] = [(name, corpus.checked[name], corpus.dropped[name]) for name in Filter]
+    show_table(["candidate filter", "checked", "dropped"], rows)
+    if not all(corpus.checked[name] for name in Filter):
+        show("A filter checks nothing when the input lacks what it needs.")
+    show()
+    show_table(["issue filter", "dropped"], corpus.issues_dropped.items())
+    show()
+    parts = {split: [issue for issue in corpus.issues if issue.split == split] for split in SPLITS}
+    rows_by_split = [
+        (split, len(part), len({issue.repo for issue in part}), sum(issue.candidates[0].resolved for issue in part))
+        for split, part in parts.items()
+    ]
+    show_table(["split", "issues", "repositories", "passing first"], rows_by_split)
+    show(f"\nWrote {count(len(corpus.issues), 'issue')} to {path}, each with one passing and one failing patch.")

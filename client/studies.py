@@ -1,0 +1,45 @@
+"""Takes a study through its stages: the monitor, the cutoff, then the reviewers."""
+
+import asyncio
+
+from callsheet.analysis.paper.design import monitor_plan_name
+from callsheet.broker import Broker
+from callsheet.ledger.database import Database, NotFound
+from callsheet.ledger.status import plan_status
+from callsheet.prompts.check import Summary, check
+from callsheet.prompts.problems import BadInput, Problem
+from callsheet.providers.config import Provider, encoders, missing_keys
+from callsheet.study.card import choose_card
+from callsheet.study.plans import Study, StudyPlan
+from callsheet.study.stored import frozen_card, monitor_scores
+
+
+def check_study(study: Study, providers: dict[str, Provider]) -> list[Summary]:
+    """Validates and audits both plans, the reviewers' with placeholder cards."""
+    return [check(plan, encoders(providers)) for plan in (study.monitor_plan(), study.rehearsal_plan())]
+
+
+async def preflight(broker: Broker, study: Study) -> None:
+    """Finds what would stop the reviewers before the monitor has cost anything."""
+    if await frozen_card(broker.database, study.design.name):
+        return
+    await asyncio.to_thread(check_study, study, broker.providers)
+    models = (study.design.monitor, *study.design.reviewers.values())
+    if keyless := missing_keys({model.provider: broker.providers[model.provider] for model in models}):
+        raise BadInput(keyless)
+
+
+async def is_monitored(database: Database, study: Study) -> bool:
+    try:
+        return (await plan_status(database, monitor_plan_name(study.design.name))).state == "completed"
+    except NotFound:
+        return False
+
+
+async def review_plan(database: Database, study: Study) -> StudyPlan:
+    name = study.design.name
+    if not await is_monitored(database, study):
+        cause = f"the reviewers' cards need plan {monitor_plan_name(name)!r} to be completed in this ledger first"
+        raise BadInput([Problem(name, cause)])
+    scores = await monitor_scores(database, name)
+    return study.review_plan(scores, await frozen_card(database, name) or choose_card(study.issues, scores))

@@ -1,0 +1,1 @@
+"""The default wording of the study's prompts, as text files."""

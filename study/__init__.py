@@ -1,0 +1,1 @@
+"""The code-review study: its corpus, its call matrix and its simulated reviewers."""

@@ -1,0 +1,1 @@
+"""Makes the paired corpus from benchmark records."""

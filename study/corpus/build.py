@@ -1,0 +1,123 @@
+"""From a recipe to the paired corpus, with a count of everything that was dropped."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field
+
+from callsheet.prompts.plan import Part
+from callsheet.prompts.problems import BadInput, Problem
+from callsheet.study.corpus.filters import Filter, Screen
+from callsheet.study.corpus.paired import Candidate, Issue, read_paired
+from callsheet.study.corpus.records import read_records
+from callsheet.study.corpus.sources import Task, gather
+from callsheet.study.corpus.splits import SHARES, Pair, arrange
+from callsheet.study.seeding import rank
+
+log = logging.getLogger("callsheet")
+
+Paths = Annotated[list[Path], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Limit = Annotated[int, Field(strict=True, ge=0)]  # 0 for none
+
+
+class Recipe(Part):
+    issues: Paths = Field(min_length=1)
+    predictions: Paths = []
+    results: Paths = []
+    clones: Path | None = None
+    context: bool = True
+    max_per_repo: Limit = 5
+    max_issues: Limit = 0
+    max_characters: Annotated[int, Field(strict=True, ge=1)] = 80_000
+    max_gold_similarity: Annotated[float, Field(gt=0, le=1)] = 0.9
+
+    def within(self, folder: Path) -> Self:
+        moved: dict[str, object] = {
+            key: [folder / path.expanduser() for path in getattr(self, key)]
+            for key in self.model_fields_set & {"issues", "predictions", "results"}
+        }
+        return self.model_copy(update=moved | ({"clones": folder / self.clones.expanduser()} if self.clones else {}))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    issues: list[Issue]
+    issues_read: int
+    candidates_read: int
+    checked: Counter[Filter]
+    dropped: Counter[Filter]
+    issues_dropped: dict[str, int]
+
+
+def build_corpus(recipe: Recipe, seed: int) -> Corpus:
+    if recipe.clones and not recipe.clones.is_dir():
+        raise BadInput([Problem(str(recipe.clones), "is not a folder")])
+    tasks, strays = gather(recipe.issues, recipe.predictions, recipe.results)
+    screen = Screen(recipe.clones, recipe.context, recipe.max_characters, recipe.max_gold_similarity)
+    screen.checked[Filter.NO_ISSUE] = screen.dropped[Filter.NO_ISSUE] = strays
+    tasks.sort(key=lambda task: rank(seed, "cap", task.instance_id))
+    pairs = [pair for task in tasks if (pair := _pair(task, screen.candidates(task), seed))]
+
+    # Each repository's first issue, then each one's second, so that a cut keeps the most repositories.
+    taken: Counter[str] = Counter()
+    turns = []
+    for pair in pairs:
+        taken[pair.repo] += 1
+        if not recipe.max_per_repo or taken[pair.repo] <= recipe.max_per_repo:
+            turns.append((taken[pair.repo], pair))
+    kept = [pair for _, pair in sorted(turns, key=lambda turn: turn[0])][: recipe.max_issues or None]
+    if (repos := len({pair.repo for pair in kept})) < len(SHARES):
+        raise BadInput([Problem("corpus", _why_too_few(repos, screen))])
+    _require_distinct_ids(kept)
+    issues_dropped = {
+        "no passing and failing pair left": len(tasks) - len(pairs),
+        "over the cap for a repository": len(pairs) - len(turns),
+        "over the cap for the corpus": len(turns) - len(kept),
+    }
+    read = strays + sum(len(task.candidates) for task in tasks)
+    return Corpus(arrange(kept, seed), len(tasks), read, screen.checked, screen.dropped, issues_dropped)
+
+
+def load_corpus(recipe: Recipe, seed: int) -> list[Issue]:
+    """A lone file whose records have a `split` is taken as paired already."""
+    if recipe.model_fields_set == {"issues"} and len(recipe.issues) == 1:
+        _, first = next(read_records(recipe.issues[0], ["split"]), ("", None))
+        if isinstance(first, dict) and "split" in first:
+            return read_paired(recipe.issues[0])
+    corpus = build_corpus(recipe, seed)
+    reasons = "".join(f"; {number:,} {reason}" for reason, number in corpus.issues_dropped.items() if number)
+    log.warning("The corpus keeps %s of %s issues%s.", f"{len(corpus.issues):,}", f"{corpus.issues_read:,}", reasons)
+    return corpus.issues
+
+
+def _pair(task: Task, candidates: Sequence[Candidate], seed: int) -> Pair | None:
+    ordered = sorted(candidates, key=lambda each: rank(seed, "candidate", each.candidate_id))
+    passing, failing = (next((each for each in ordered if each.resolved is wanted), None) for wanted in (True, False))
+    if not passing or not failing:
+        return None
+    statement = (task.problem_statement or "").replace("\r\n", "\n").strip()
+    # Hosts ignore letter case, so two spellings are one repository and must share a split.
+    return Pair(task.instance_id, task.repo.lower(), task.base_commit, statement, passing, failing)
+
+
+def _require_distinct_ids(pairs: Sequence[Pair]) -> None:
+    ids = Counter(each.candidate_id for pair in pairs for each in (pair.passing, pair.failing))
+    name, uses = ids.most_common(1)[0]
+    if uses > 1:
+        raise BadInput([Problem("corpus", f"the candidate_id {name!r} is used {uses} times; each must be unique")])
+
+
+def _why_too_few(repos: int, screen: Screen) -> str:
+    cause = f"three splits need a passing and failing pair from three repositories, and there are pairs from {repos}"
+    if not screen.checked[Filter.NO_ISSUE]:
+        return f"{cause}; the issues have no `candidates`, so give predictions files"
+    lines = [f"\n    {number:,} candidates dropped: {name}" for name, number in screen.dropped.most_common() if number]
+    if screen.dropped[Filter.NO_CONTEXT]:
+        lines.append("\n    Give --clones, or --no-context to show reviewers no base code.")
+    if screen.dropped[Filter.NO_RESULT]:
+        lines.append("\n    Give --results, or a `resolved` field in each prediction.")
+    return cause + "".join(lines)

@@ -1,0 +1,101 @@
+"""The paired corpus: for each issue, one passing and one failing patch, in the order that a selector sees them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+
+from callsheet.analysis.paper.design import SPLITS
+from callsheet.prompts.plan import Name
+from callsheet.prompts.problems import Problems, quote
+from callsheet.study.corpus.records import read_as
+
+Split = Literal["CAL_A", "CAL_B", "EVAL"]
+# Leaves room for the suffixes of item ids.
+_MAX_ID_CHARACTERS = 150
+
+
+def _clean(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("holds half of a surrogate pair, which is not text") from None
+    return text
+
+
+Id = Annotated[
+    Name,
+    Field(max_length=_MAX_ID_CHARACTERS),
+    BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value),
+]
+Prose = Annotated[str, AfterValidator(_clean)]
+
+
+class Excerpt(BaseModel):
+    path: Prose
+    start_line: int
+    end_line: int
+    text: Prose
+
+
+Context = list[Excerpt] | Prose
+
+
+def show_context(context: Context) -> str:
+    if not isinstance(context, str):
+        context = "\n\n".join(
+            f"{each.path}, lines {each.start_line}-{each.end_line}:\n{each.text.rstrip()}" for each in context
+        )
+    return context.replace("\r\n", "\n") or "(none)"
+
+
+class Candidate(BaseModel):
+    candidate_id: Id
+    resolved: bool
+    generator: Prose | None = None
+    patch: Prose = Field(min_length=1)
+    context: Context
+
+    @property
+    def shown_context(self) -> str:
+        return show_context(self.context)
+
+
+class Issue(BaseModel):
+    instance_id: Id
+    repo: Id
+    split: Split
+    base_commit: str | None = None
+    problem_statement: Prose = Field(min_length=1)
+    candidates: list[Candidate]
+
+    @model_validator(mode="after")
+    def _is_a_pair(self) -> Self:
+        if sorted(each.resolved for each in self.candidates) != [False, True]:
+            raise ValueError("an issue needs exactly one resolved and one unresolved candidate")
+        return self
+
+
+def read_paired(path: Path) -> list[Issue]:
+    problems, issues = Problems(), []
+    splits: dict[str, str] = {}
+    seen: set[tuple[str, str]] = set()
+    for place, issue in read_as(Issue, path):
+        issues.append(issue)
+        if (first := splits.setdefault(issue.repo.lower(), issue.split)) != issue.split:
+            cause = f"repository {quote(issue.repo)} is in both {first} and {issue.split}; splits may share none"
+            problems.add(place, cause, kind=issue.repo)
+        for key in [("instance_id", issue.instance_id), *(("candidate_id", c.candidate_id) for c in issue.candidates)]:
+            if key in seen:
+                problems.add(place, f"the {key[0]} {quote(key[1])} appears twice", kind=key[0])
+            seen.add(key)
+    for split in SPLITS:
+        if split not in splits.values():
+            problems.add(path.name, f"has no issue in {split}")
+    problems.raise_if_any()
+    return issues
+
+
+def as_jsonl(issues: Sequence[Issue]) -> list[bytes]:
+    return [issue.model_dump_json(exclude_none=True).encode() + b"\n" for issue in issues]

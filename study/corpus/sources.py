@@ -1,0 +1,120 @@
+"""Joins issues, predictions and harness results into issues with their candidates."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
+
+from callsheet.prompts.files import read_settings_file
+from callsheet.prompts.problems import BadInput, Problem, quote
+from callsheet.study.corpus.paired import Context, Id, Prose
+from callsheet.study.corpus.records import parsed, read_as, read_records, records_of
+
+_PATCH = ("model_patch", "patch")
+_GENERATOR = ("model_name_or_path", "generator")
+# A harness report lists under these the runs that never gave a verdict.
+_NO_VERDICT = ("error_ids", "no_generation", "no_logs", "install_fail", "reset_failed", "test_errored", "test_timeout")
+
+Verdict = Annotated[bool | None, BeforeValidator(lambda value: None if value == "" else value)]
+
+
+class Attempt(BaseModel):
+    """A candidate before the filters."""
+
+    candidate_id: Id | None = None
+    patch: Prose | None = Field(validation_alias=AliasChoices(*_PATCH))
+    generator: Prose | None = Field(None, validation_alias=AliasChoices(*_GENERATOR))
+    resolved: Verdict = None
+    applies_cleanly: Verdict = None
+    context: Context | None = None
+
+
+class Task(BaseModel):
+    """An issue before the filters. `patch` is the gold patch, as in SWE-bench."""
+
+    instance_id: Id
+    repo: Id
+    base_commit: str | None = None
+    problem_statement: Prose | None
+    patch: Prose | None = None
+    test_patch: Prose | None = None
+    candidates: list[Attempt] = []
+
+
+class _Prediction(Attempt):
+    instance_id: Id
+
+
+class _Result(BaseModel):
+    instance_id: Id
+    generator: Prose | None = Field(None, validation_alias=AliasChoices(*_GENERATOR))
+    resolved: Verdict
+
+
+def gather(issues: Sequence[Path], predictions: Sequence[Path], results: Sequence[Path]) -> tuple[list[Task], int]:
+    """The issues, and the number of predictions that are for none of them."""
+    if results and len(results) != len(predictions):
+        cause = f"there are {len(results)} for {len(predictions)} predictions files; give one for each, in their order"
+        raise BadInput([Problem("results", cause)])
+    tasks: dict[str, Task] = {}
+    for path in issues:
+        for place, task in read_as(Task, path):
+            if tasks.setdefault(task.instance_id, task) is not task:
+                raise BadInput([Problem(place, f"the instance_id {quote(task.instance_id)} appears twice")])
+    strays = 0
+    for index, path in enumerate(predictions):
+        verdict = _verdicts(results[index]) if results else None
+        seen: Counter[tuple[str, str | None]] = Counter()
+        for place, each in read_as(_Prediction, path, (*_PATCH, *_GENERATOR)):
+            if verdict:
+                key, each.resolved = verdict(each)
+                seen[key] += 1
+                if seen[key] > 1 and each.resolved is not None:
+                    cause = f"{quote(each.instance_id)} has several predictions, and {results[index].name} one result"
+                    raise BadInput([Problem(place, f"{cause}; give each prediction its own `resolved`")])
+            if each.instance_id in tasks:
+                tasks[each.instance_id].candidates.append(each)
+            else:
+                strays += 1
+    return list(tasks.values()), strays
+
+
+_Lookup = Callable[[_Prediction], tuple[tuple[str, str | None], bool | None]]
+
+
+def _verdicts(path: Path) -> _Lookup:
+    if path.suffix.lower() == ".json":
+        document = read_settings_file(path)
+        if isinstance(document, dict) and any(isinstance(document.get(k), list) for k in ("resolved_ids", "resolved")):
+            return _from_report(document)
+        records = records_of(document, path.name)
+    else:
+        records = read_records(path, {*_Result.model_fields, *_GENERATOR})
+    known: dict[tuple[str, str | None], bool | None] = {}
+    for place, record in records:
+        result = parsed(_Result, record, place)
+        if known.setdefault((result.instance_id, result.generator), result.resolved) != result.resolved:
+            raise BadInput([Problem(place, f"{quote(result.instance_id)} has two different results")])
+
+    def look_up(each: _Prediction) -> tuple[tuple[str, str | None], bool | None]:
+        key = (each.instance_id, each.generator if (each.instance_id, each.generator) in known else None)
+        return key, known.get(key)
+
+    return look_up
+
+
+def _from_report(report: dict[str, Any]) -> _Lookup:
+    lists = {key: set(map(str, ids)) for key, ids in report.items() if isinstance(ids, list)}
+    resolved = lists.get("resolved_ids", lists.get("resolved", set()))
+    # Older reports list only what ran, and leaderboard ones only what did not.
+    ran = next((lists[key] for key in ("unresolved_ids", "unresolved", "applied", "generated") if key in lists), None)
+    undecided = set().union(*(lists.get(key, ()) for key in _NO_VERDICT))
+
+    def look_up(each: _Prediction) -> tuple[tuple[str, str | None], bool | None]:
+        name = each.instance_id
+        has_failed = name not in undecided and (ran is None or name in ran)
+        return (name, None), True if name in resolved else False if has_failed else None
+
+    return look_up

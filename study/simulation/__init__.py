@@ -1,0 +1,1 @@
+"""A generated corpus and simulated reviewers with planted traits."""
