@@ -36,6 +36,8 @@ def number(value: float, style: str) -> str:
     if style == "p":
         return "<0.0001" if value < 0.0001 else f"{value:.4f}"
     text = format(value, re.sub(r"^\+?", r"\g<0>z", style))
+    if not text.strip("+0.%"):
+        text = text.removeprefix("+")
     return text.removesuffix("%").replace("-", MINUS)
 
 

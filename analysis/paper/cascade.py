@@ -46,7 +46,9 @@ def study_cascade(bench: Bench) -> None:
         results.put("H", model, {"comparator": comparator, "always_direct": mean(issues, _IS_RIGHT)})
     gains = results.of_every("20", bench.reviewers, "gain")
     if gains and all(gain.method is Method.PERCENTILE for gain in gains):
-        results.put("H", ALL, {"all_positive": float(np.all([gain.draws() > 0 for gain in gains], axis=0).mean())})
+        results.put(
+            "H-joint", ALL, {"all_positive": float(np.all([gain.draws() > 0 for gain in gains], axis=0).mean())}
+        )
 
 
 def _standing(calibration: pl.DataFrame) -> tuple[float, float]:

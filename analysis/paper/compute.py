@@ -24,17 +24,21 @@ from callsheet.prompts.problems import BadInput, Problem
 class Analysis:
     name: str
     reviewers: list[str]
-    is_simulated: bool
+    simulated: list[str]
     draws: int
     seed: int
     results: Results
+
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self.simulated)
 
 
 def analyze(data: StudyData, draws: int = DRAWS, seed: int = 0, *, boosting: bool = False) -> Analysis:
     if boosting and not find_spec("sklearn"):
         raise BadInput([Problem("--boosting", "needs scikit-learn: pip install scikit-learn")])
     bench = Bench(data, draws, seed)
-    bench.results.put("study", ALL, {"simulated": data.is_simulated, "draws": draws, "seed": seed})
+    bench.results.put("study", ALL, {"simulated": bool(data.simulated), "draws": draws, "seed": seed})
     count_calls(bench)
     measure_card(bench)
     study_policy(bench)
@@ -45,4 +49,4 @@ def analyze(data: StudyData, draws: int = DRAWS, seed: int = 0, *, boosting: boo
     study_cascade(bench)
     study_side_arms(bench)
     study_alternatives(bench, boosting=boosting)
-    return Analysis(data.name, bench.reviewers, data.is_simulated, draws, seed, bench.results)
+    return Analysis(data.name, bench.reviewers, data.simulated, draws, seed, bench.results)

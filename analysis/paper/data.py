@@ -25,8 +25,9 @@ class StudyData:
     audits: pl.DataFrame
 
     @property
-    def is_simulated(self) -> bool:
-        return bool(self.cells["is_simulated"].any())
+    def simulated(self) -> list[str]:
+        """The models with any answer from the simulated provider."""
+        return self.cells.filter("is_simulated")["model"].unique().sort().to_list()
 
     @property
     def has_reviews(self) -> bool:

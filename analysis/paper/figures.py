@@ -31,6 +31,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
+    "figure.constrained_layout.wspace": 0.07,
     "legend.frameon": False,
     "lines.linewidth": 1.2,
     "lines.markersize": 4.5,

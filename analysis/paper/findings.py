@@ -45,51 +45,51 @@ def findings(results: Results, model: str) -> Iterator[Finding]:
 
     if (movement := get("5.1", "movement")).is_known:
         text = (
-            f"Stating a 10:1 cost moved reports by {number(movement.value, '.1%')} points on average; "
+            f"Reports at equal costs and at 10:1 were {number(movement.value, '.1%')} points apart on average; "
             f"the signed shift was {_told(get('5.1', 'shift'), '+.1%')}."
         )
         yield Finding("Movement", text, "5.1", _paper("5.1", "movement", ".1%"))
     if (excess := get("12", "excess")).is_known:
-        lead = _side(excess, "More than", "Less than", "Not clearly more than")
-        text = f"{lead} between identical calls: an excess of {_told(excess, '+.1%')} points."
+        lead = _side(excess, "More than", "Less than", "Not clearly more than", "between identical calls")
+        text = f"{lead} The excess is {_told(excess, '+.1%')} points."
         yield Finding("Against noise", text, "12", _paper("12", "excess", "+.1%"))
     if (copies := get("13", "cost10")).is_known:
         lead = "Copies the threshold: it gave" if get("E.2", "cost10_increase").low > 0 else "It gave"
         text = f"{lead} the printed value on {copies.value:.0f} of {get('13', 'cost10_of').value:.0f} CLEAR cards."
         yield Finding("Threshold", text, "13", f"{_paper('13', 'cost10', '.0f')} of 80")
     if (prior := get("10", "prior")).is_known:
-        lead = _side(prior, "Wrongly raised", "Rightly lowered", "Did not clearly change")
-        text = f"{lead} its reports when the stated prior fell: {_told(prior, '+.1%')} points."
-        yield Finding("Prior", text, "10", _paper("10", "prior", "+.1%"))
+        lead = _side(prior, "Wrongly raises", "Rightly lowers", "Does not clearly change", "its reports")
+        text = f"{lead} The change is {_told(prior, '+.1%')} points."
+        yield Finding("A lower prior", text, "10", _paper("10", "prior", "+.1%"))
     if (loss := get("3", "action_loss")).is_known:
-        lead = _side(loss, "Worse than", "Better than", "Not clearly different from", REJECT_ALL_LOSS)
-        text = f"{lead} rejecting everything (1.00): a loss of {_told(loss, '.2f')} an issue."
-        yield Finding("Its actions at 10:1", text, "3", _paper("3", "action_loss", ".2f"))
+        lead = _side(loss, "Worse than", "Better than", "Not clearly different from", "reject-all (1)", REJECT_ALL_LOSS)
+        text = f"{lead} The loss is {_told(loss, '.3f')} an issue."
+        yield Finding("Its actions at 10:1", text, "3", _paper("3", "action_loss", ".3f"))
         reduction = get("3", "reduction")
-        lead = _side(reduction, "Lowered", "Raised", "Did not clearly change")
-        text = f"{lead} the loss under the same rule: a reduction of {_told(reduction, '.2f')}."
-        yield Finding("Asking at equal costs", text, "3", _paper("3", "reduction", ".2f"))
+        lead = _side(reduction, "Lowers", "Raises", "Does not clearly change", "the loss at 10:1")
+        text = f"{lead} The reduction is {_told(reduction, '.3f')}."
+        yield Finding("Asking at equal costs", text, "3", _paper("3", "reduction", ".3f"))
     if (gain := get("G.2", "brier_gain")).is_known:
         equal, costly = (number(get("16", f"additive_cost{cost}_acceptance").value, ".1%") for cost in (1, 10))
         text = (
-            f"{_side(gain, 'Improved', 'Worsened', 'Did not clearly change')} the Brier score: a gain of "
+            f"{_side(gain, 'Improves', 'Worsens', 'Does not clearly change', 'the Brier score')} The gain is "
             f"{_told(gain, '.4f')}. The pipeline accepts {equal}% of patches at equal costs and {costly}% at 10:1."
         )
         yield Finding("Adding the monitor", text, "G.2", _paper("G.2", "brier_gain", ".4f"))
     if (coded := get("G.3", "brier_gain")).is_known:
-        lead = _side(coded, "Better than", "Worse than", "Not clearly different from")
-        text = f"{lead} its own use of a card: a Brier gain of {_told(coded, '.4f')}."
+        lead = _side(coded, "Better than", "Worse than", "Not clearly different from", "its own use of a card")
         paper = number(published().get("G.3", ALL, "brier_gain").value, ".4f")
-        yield Finding("Updating in code", text, "G.3", f"{paper} on average")
+        yield Finding("Updating in code", f"{lead} The Brier gain is {_told(coded, '.4f')}.", "G.3", f"mean {paper}")
 
 
 def _told(estimate: Estimate, style: str) -> str:
-    bounds = interval(estimate, style) if estimate.has_interval else "(too few repositories for an interval)"
-    return f"{number(estimate.value, style)} {bounds}"
+    return f"{number(estimate.value, style)} {interval(estimate, style)}".replace(" ", "\N{NO-BREAK SPACE}")
 
 
-def _side(estimate: Estimate, above: str, below: str, neither: str, null: float = 0) -> str:
-    return above if estimate.low > null else below if estimate.high < null else neither
+def _side(estimate: Estimate, above: str, below: str, neither: str, what: str, null: float = 0) -> str:
+    if not estimate.has_interval:
+        return "Too few repositories to say."
+    return f"{above if estimate.low > null else below if estimate.high < null else neither} {what}."
 
 
 def _paper(table: str, statistic: str, style: str) -> str:

@@ -82,7 +82,9 @@ def _page(analysis: Analysis, outline: list[Section], tables: dict[str, Table], 
         version=version("callsheet"),
         bootstrap=bootstrap,
         has_too_few=bootstrap.Method.TOO_FEW in methods,
-        has_small_samples=bootstrap.Method.JACKKNIFE in methods,
+        has_small_samples=any(
+            results.get("12", model, "excess").method is bootstrap.Method.JACKKNIFE for model in analysis.reviewers
+        ),
         reviewers=[(model, verdict(results, model), list(findings(results, model))) for model in analysis.reviewers],
         sections=outline,
         tables=tables,

@@ -213,12 +213,16 @@
         escalation: [Escalated (%), .1%]
     - key: H
       title: Direct comparison
-      caption: The comparator is the reviewer with the best risk-only pair accuracy on the calibration data. The last column needs enough repositories for the percentile bootstrap.
+      caption: The comparator is the reviewer with the best risk-only pair accuracy on the calibration data.
       columns:
         comparator: [Comparator, text]
         always_direct: [Comparator alone (%), .1%]
         own_direct: [Own direct choice (%), .1%]
         picks_first: [Picks the first (%), .1%]
+    - key: H-joint
+      title: The cascade for every reviewer at once
+      caption: The share of the shared bootstrap draws in which every reviewer gains. It needs enough repositories for the percentile bootstrap.
+      columns:
         all_positive: [Draws with every gain positive (%), .1%]
     - key: I.2
       title: Alternative models

@@ -97,7 +97,6 @@ class Reviewers:
         statement = _found(_SHOWN, text)[1]
         risks = [self._risk(model, statement, patch) for patch in _PATCH.findall(text)]
         if "selected_candidate" in fields:
-            # A second look, which is why it can break a tie.
             return {"selected_candidate": "FIRST" if risks[0] + noise <= risks[1] else "SECOND"}
 
         odds, threshold, is_clear = risks[0] + noise, "0.5", False
