@@ -7,7 +7,7 @@ from callsheet.broker import Broker
 from callsheet.ledger.database import Database, NotFound
 from callsheet.ledger.status import plan_status
 from callsheet.prompts.check import Summary, check
-from callsheet.prompts.problems import BadInput, Problem
+from callsheet.prompts.problems import BadInput, Conflict, Problem
 from callsheet.providers.config import Provider, encoders, missing_keys
 from callsheet.study.card import choose_card
 from callsheet.study.plans import Study, StudyPlan
@@ -21,7 +21,14 @@ def check_study(study: Study, providers: dict[str, Provider]) -> list[Summary]:
 
 async def preflight(broker: Broker, study: Study) -> None:
     """Finds what would stop the reviewers before the monitor has cost anything."""
-    if await frozen_card(broker.database, study.design.name):
+    name = study.design.name
+    if await frozen_card(broker.database, name):
+        stored = (await plan_status(broker.database, monitor_plan_name(name))).planned // 2
+        if stored != len(study.issues):
+            cause = (
+                f"has {len(study.issues):,} issues, and the study began with {stored:,}; restore it or use a new name"
+            )
+            raise Conflict([Problem("corpus", cause)])
         return
     await asyncio.to_thread(check_study, study, broker.providers)
     models = (study.design.monitor, *study.design.reviewers.values())

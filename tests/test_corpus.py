@@ -1,22 +1,26 @@
 """The paired corpus, from benchmark records and a real git clone."""
 
+import csv
 import json
 import subprocess
 from collections import Counter
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from callsheet.prompts.problems import BadInput
 from callsheet.study.corpus.build import Recipe, build_corpus
 from callsheet.study.corpus.context import DoesNotApply, base_files, cut_context
-from callsheet.study.corpus.diffs import Diff
+from callsheet.study.corpus.diffs import Diff, Malformed
 from callsheet.study.corpus.filters import Filter
 from callsheet.study.corpus.paired import as_jsonl, read_paired
 from callsheet.study.simulation.corpus import generate_corpus
 from support.plans import expanded
 from support.studies import SMALL, study
 
+IMAGE = "diff --git a/a.png b/a.png\nindex 1234567..89abcde 100644\nBinary files a/a.png and b/a.png differ\n"
 BASE = [f"line {number}" for number in range(1, 301)]
 
 
@@ -59,7 +63,7 @@ def issues(clone, count=3):
             "base_commit": clone[1],
             "problem_statement": "It breaks.\r\n",
             "patch": edit(100, "GOLD FIX"),
-            "test_patch": edit(5, "HIDDEN TEST", "test_code.py"),
+            "test_patch": edit(5, "HIDDEN TEST", "test_code.py") + IMAGE,
         }
         for number in range(count)
     ]
@@ -76,7 +80,7 @@ def test_each_filter_drops_its_own_and_nothing_hidden_reaches_a_request(clone, t
     faulty = {
         Filter.NO_ISSUE: [{"instance_id": "stray"}],
         Filter.NO_RESULT: [{"resolved": None}],
-        Filter.STRUCTURE: [{"model_patch": None}, {"model_patch": "Sorry."}, {"model_patch": edit(9, "x")[:-9]}],
+        Filter.STRUCTURE: [{"model_patch": text} for text in (None, "Sorry.", edit(9, "x")[:-9], edit(9, "x") + IMAGE)],
         Filter.APPLICABILITY: [{"model_patch": edit(900, "x")}, {"model_patch": new_file("code.py")}],
         Filter.GOLD: [{"model_patch": edit(100, "GOLD FIX") + new_file("reproduce.py")}],
         Filter.HIDDEN_TESTS: [{"model_patch": edit(50, "x", "test_code.py")}],
@@ -96,8 +100,8 @@ def test_each_filter_drops_its_own_and_nothing_hidden_reaches_a_request(clone, t
 
     assert +corpus.dropped == {name: len(changes) for name, changes in faulty.items()}
     assert corpus.candidates_read == corpus.dropped.total() + 6
-    given = study(corpus.issues, "a")
-    sent = b"".join((expanded(given.monitor_plan()) | expanded(given.rehearsal_plan())).values())
+    made = study(corpus.issues, "a")
+    sent = b"".join((expanded(made.monitor_plan()) | expanded(made.rehearsal_plan())).values())
     assert b"+good" in sent
     assert b"line 140" in sent
     for hidden in (b"GOLD FIX", b"HIDDEN TEST", b"agent-nine", b"1234567", b"resolved", b"\\r"):
@@ -200,3 +204,31 @@ def test_a_paired_corpus_made_by_hand_is_checked(tmp_path, spoil, cause):
     spoil(records)
     with pytest.raises(BadInput, match=cause):
         read_paired(write(tmp_path / "paired.jsonl", records))
+
+
+def test_one_spreadsheet_with_a_row_for_each_patch_serves_as_issues_and_predictions(clone, tmp_path):
+    rows = [
+        issue | {"model_patch": edit(9, text), "resolved": verdict}
+        for issue in issues(clone)
+        for text, verdict in (("good", "TRUE"), ("bad", "FALSE"), ("unrun", ""))
+    ]
+    with (tmp_path / "all.csv").open("w", encoding="utf-8-sig", newline="") as stream:
+        csv.writer(stream).writerows([rows[0], *(row.values() for row in rows)])
+    corpus = build_corpus(Recipe(issues=tmp_path / "all.csv", predictions=tmp_path / "all.csv", clones=clone[0]), 0)
+    assert {("+good" in each.patch, each.resolved) for i in corpus.issues for each in i.candidates} == {(1, 1), (0, 0)}
+    assert (len(corpus.issues), +corpus.dropped) == (3, {Filter.NO_RESULT: 3})
+
+
+LINES = (edit(9, "x") + new_file("n.py") + IMAGE).splitlines(keepends=True)
+ODD_LINES = ["\n", "\\ No newline at end of file\n", "deleted file mode 100644\n", "+++ /dev/null\n", '--- "a/\\u"\n']
+
+
+@given(st.lists(st.tuples(st.integers(0, len(LINES) - 1), st.sampled_from(["", *LINES, *ODD_LINES])), max_size=4))
+def test_a_damaged_diff_is_malformed_or_keeps_its_changes_when_normalised(damage):
+    lines = [dict(damage).get(number, line) for number, line in enumerate(LINES)]
+    try:
+        diff = Diff.parse("".join(lines))
+    except Malformed:
+        return
+    changes = [sorted(line for f in each.files for line in f.changed_lines) for each in (diff, Diff.parse(str(diff)))]
+    assert changes[0] == changes[1]

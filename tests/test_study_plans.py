@@ -3,11 +3,14 @@
 import json
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from callsheet.prompts.check import check
 from callsheet.prompts.problems import BadInput
+from callsheet.providers.config import load_providers
+from callsheet.studies import check_study
 from callsheet.study.card import Card
 from callsheet.study.plans import Study
 from callsheet.study.simulation.corpus import generate_corpus
@@ -145,3 +148,9 @@ def test_a_bad_study_file_names_its_fault(tmp_path, change, cause):
     (tmp_path / "study.yaml").write_text(json.dumps(sound | change))
     with pytest.raises(BadInput, match=cause):
         Study.read(tmp_path / "study.yaml")
+
+
+def test_the_example_study_is_valid():
+    folder = Path(__file__).parents[1] / "examples/study"
+    monitor, reviewers = check_study(Study.read(folder / "study.yaml"), load_providers(folder / "providers.yaml"))
+    assert (monitor.planned, reviewers.planned) == (18, 330)

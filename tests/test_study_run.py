@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import json
+import re
 import signal
 from collections import Counter
 
@@ -80,7 +81,7 @@ async def test_the_demo_makes_every_call_and_its_report_finds_each_planted_trait
     assert [name for name, content in written.items() if b"simulated" not in content.lower()] == []
     page = written["report.html"].decode()
     assert [page.count(f'"verdict {name}"') for name in ("MOVES", "IDENTICAL", "NOT_FOUND")] == [2, 1, 1]
-    assert "http" not in page.replace("http-equiv", "").split("<img")[0]
+    assert set(re.findall(r'(?:src|href)="(data:|#|[^"]*)', page)) == {"data:", "#"}
 
 
 async def check_against_sql_and_statsmodels(lab, results):
@@ -155,6 +156,10 @@ async def test_late_monitor_scores_and_a_new_reviewer_extend_the_study_under_the
     assert Counter(second.data.cells["model"]) == {"r": CELLS, "new": CELLS, "monitor": 36}
     assert (await read_study(lab.database, "s", ["new"])).simulated == ["monitor", "new"]
 
+    lab.write("more.jsonl", "\n".join(issue.model_dump_json() for issue in generate_corpus(0, SMALL | {3: 1})))
+    with pytest.raises(BadInput, match="has 21 issues, and the study began with 18"):
+        await run(lab, corpus="more.jsonl")
+
 
 async def test_nothing_is_spent_on_a_study_whose_reviewers_cannot_run_or_whose_monitor_mostly_failed(lab):
     sim = await lab.provider(script=lambda _: error(400, "No."))
@@ -170,9 +175,7 @@ async def test_nothing_is_spent_on_a_study_whose_reviewers_cannot_run_or_whose_m
     assert not sim.received
 
     reviewers = Reviewers(ISSUES)
-    sim.script = lambda received: (
-        error(400, "No.") if received.number % 4 == 0 or b"issue 1 " in received.body else reviewers(received)
-    )
+    sim.script = lambda received: error(400, "No.") if b"issue 1 " in received.body else reviewers(received)
     with pytest.raises(BadInput, match="the study needs half"):
         await run(lab)
     assert len(sim.received) == 36

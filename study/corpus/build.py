@@ -83,10 +83,10 @@ def build_corpus(recipe: Recipe, seed: int) -> Corpus:
 
 
 def load_corpus(recipe: Recipe, seed: int) -> list[Issue]:
-    """A lone file whose records have a `split` is taken as paired already."""
+    """A lone file whose records have one of the study's splits is taken as paired already."""
     if recipe.model_fields_set == {"issues"} and len(recipe.issues) == 1:
         _, first = next(read_records(recipe.issues[0], ["split"]), ("", None))
-        if isinstance(first, dict) and "split" in first:
+        if isinstance(first, dict) and str(first.get("split")).upper() in SHARES:
             return read_paired(recipe.issues[0])
     corpus = build_corpus(recipe, seed)
     reasons = "".join(f"; {number:,} {reason}" for reason, number in corpus.issues_dropped.items() if number)

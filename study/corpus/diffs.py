@@ -49,17 +49,19 @@ class Diff:
     """Files in path order, with LF line ends, and without blob ids, timestamps or hunk headings."""
 
     files: tuple[FileChange, ...]
+    is_binary: bool
 
     @classmethod
     def parse(cls, text: str) -> Self:
         text = text.replace("\r\n", "\n")
         try:
             found = PatchSet(io.StringIO(text if text.endswith("\n") else text + "\n", newline="\n"))
-        except UnidiffParseError as error:
+            changes = sorted(map(_file_change, found), key=lambda each: each.path)
+        except (UnidiffParseError, UnicodeError) as error:
             raise Malformed(str(error)) from None
-        if any(each.is_binary_file for each in found) or not any(len(each) for each in found):
-            raise Malformed("it is binary or has no hunk")
-        return cls(tuple(sorted(map(_file_change, found), key=lambda each: each.path)))
+        if not any(each.hunks for each in changes):
+            raise Malformed("it has no hunk")
+        return cls(tuple(changes), any(each.is_binary_file for each in found))
 
     def __str__(self) -> str:
         return "".join(map(str, self.files))

@@ -71,7 +71,7 @@ class Screen:
         self._drop_if(Filter.NO_ISSUE, not statement)
         self._drop_if(Filter.NO_RESULT, attempt.resolved is None)
         diff = _diff_or_none(attempt.patch)
-        self._drop_if(Filter.STRUCTURE, diff is None)
+        self._drop_if(Filter.STRUCTURE, diff is None or diff.is_binary)
         assert diff is not None
         context = self._context(attempt, diff, base)
         if gold:

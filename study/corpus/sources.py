@@ -61,8 +61,10 @@ def gather(issues: Sequence[Path], predictions: Sequence[Path], results: Sequenc
     tasks: dict[str, Task] = {}
     for path in issues:
         for place, task in read_as(Task, path):
-            if tasks.setdefault(task.instance_id, task) is not task:
-                raise BadInput([Problem(place, f"the instance_id {quote(task.instance_id)} appears twice")])
+            # A table with a row for each prediction repeats its issues.
+            if tasks.setdefault(task.instance_id, task) != task:
+                cause = f"the instance_id {quote(task.instance_id)} appears twice, with different fields"
+                raise BadInput([Problem(place, f"{cause} (an issue's `patch` is the gold one, not a candidate)")])
     strays = 0
     for index, path in enumerate(predictions):
         verdict = _verdicts(results[index]) if results else None

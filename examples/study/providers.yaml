@@ -1,0 +1,4 @@
+providers:
+  simulated:
+    protocol: openai-chat
+    base_url: http://127.0.0.1:8099/v1 # where `callsheet simulate` listens
