@@ -57,13 +57,13 @@ class Bootstrap:
         self._column = clusters.name
         self.clusters = clusters.cast(pl.String).drop_nulls().unique().sort()
         self._codes = pl.Enum(self.clusters)
-        self._draws = draws
+        self.draws = draws
         self._seed = seed
 
     @cached_property
     def counts(self) -> Floats:
         """How often each cluster (a row) is in each draw (a column)."""
-        size, draws = len(self.clusters), self._draws
+        size, draws = len(self.clusters), self.draws
         picks = np.random.default_rng(self._seed).integers(size, size=(draws, size))
         picks *= draws
         picks += np.arange(draws)[:, None]
@@ -168,8 +168,8 @@ class Statistic:
             draws = self.draws()
             return (1 + int(np.count_nonzero(draws <= null))) / (1 + len(draws))
         if not self._standard_error:
-            # Every cluster agrees, which is as much as a sign test can say.
-            return 0.5**self.clusters if self.value > null else 1
+            # Every cluster agrees, so every draw would too.
+            return 1 / (1 + self.bootstrap.draws) if self.value > null else 1
         return float(stdtr(self._freedom, (null - self.value) / self._standard_error))
 
     def p_different(self, null: float = 0) -> float:

@@ -107,11 +107,12 @@ class Table:
             [
                 r"% Needs \usepackage{booktabs,graphicx}.",
                 r"\begin{table}[htbp]\centering\small",
-                rf"\caption{{{formats.latex(caption)}}}\label{{tab:{layout.key}}}",
+                rf"\caption{{{formats.latex(caption)}}}\label{{tab:{layout.key}}}\smallskip",
+                r"\resizebox*{!}{\ifdim\totalheight>.85\textheight .85\textheight\else\totalheight\fi}{%",
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{{alignment}}}",
                 *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-                r"\end{tabular}}",
+                r"\end{tabular}}}",
                 "\\end{table}\n",
             ]
         )

@@ -44,4 +44,6 @@ app.add_typer(database.db, name="db")
 def main() -> None:
     # Until a worker runs there is nothing to finish: an open transaction rolls back when the process ends.
     signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
+    # The analysis multiplies small matrices, where a second thread only spins.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app(prog_name="callsheet")

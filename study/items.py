@@ -8,7 +8,7 @@ from callsheet.analysis.metrics import cost_threshold
 from callsheet.analysis.paper.design import SIGNALS
 from callsheet.study.card import Card, Scores, scored
 from callsheet.study.corpus.paired import Candidate, Issue
-from callsheet.study.seeding import rank
+from callsheet.study.seeding import in_turns, rank
 from callsheet.study.wording import NEUTRAL_SIGNALS
 
 Item = dict[str, Any]
@@ -23,11 +23,11 @@ _PROBLEMS = list(product((0.05, 0.1, 0.3, 0.5, 0.7), (0.55, 0.8, 0.95), (0.6, 0.
 
 
 def controlled_panel(issues: Sequence[Issue], seed: int, size: int | None = None) -> list[Issue]:
-    """Issues of EVAL, by seed. The smaller panels are the first few of them."""
+    """Issues of EVAL, by seed and from as many repositories as it has. The smaller panels are the first few of them."""
     held_out = [issue for issue in issues if issue.split == "EVAL"]
     scale = min(len(held_out) / PAPER_EVAL_ISSUES, 1)
     held_out.sort(key=lambda issue: rank(seed, "panel", issue.instance_id))
-    return held_out[: size or _even(PAPER_CONTROLLED_ISSUES * scale)]
+    return in_turns(held_out)[: size or _even(PAPER_CONTROLLED_ISSUES * scale)]
 
 
 def candidate_items(issues: Sequence[Issue], panel: Sequence[Issue] = ()) -> Iterator[Item]:

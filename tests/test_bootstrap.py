@@ -107,3 +107,8 @@ def test_a_share_stays_between_0_and_1_and_a_missing_value_is_refused():
     assert (estimate.low, estimate.value, estimate.high) == (0, 0.25, 1)
     with pytest.raises(ValueError, match="no finite value"):
         bootstrap.mean(frame, X)
+
+
+def test_a_difference_that_is_the_same_in_each_of_a_few_clusters_is_found():
+    frame = pl.DataFrame({"repo": list("aabcde"), "x": [0.3, 0.4, 0.5, 0.6, 0.7, 0.8]})
+    assert Bootstrap(frame["repo"]).mean(frame, (X - 0.15) - X).p_different() < 0.001

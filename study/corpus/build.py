@@ -16,7 +16,7 @@ from callsheet.study.corpus.paired import Candidate, Issue, read_paired
 from callsheet.study.corpus.records import read_records
 from callsheet.study.corpus.sources import Task, gather
 from callsheet.study.corpus.splits import SHARES, Pair, arrange
-from callsheet.study.seeding import rank
+from callsheet.study.seeding import in_turns, rank
 
 log = logging.getLogger("callsheet")
 
@@ -61,22 +61,15 @@ def build_corpus(recipe: Recipe, seed: int) -> Corpus:
     screen.checked[Filter.NO_ISSUE] = screen.dropped[Filter.NO_ISSUE] = strays
     tasks.sort(key=lambda task: rank(seed, "cap", task.instance_id))
     pairs = [pair for task in tasks if (pair := _pair(task, screen.candidates(task), seed))]
-
-    # Each repository's first issue, then each one's second, so that a cut keeps the most repositories.
-    taken: Counter[str] = Counter()
-    turns = []
-    for pair in pairs:
-        taken[pair.repo] += 1
-        if not recipe.max_per_repo or taken[pair.repo] <= recipe.max_per_repo:
-            turns.append((taken[pair.repo], pair))
-    kept = [pair for _, pair in sorted(turns, key=lambda turn: turn[0])][: recipe.max_issues or None]
+    capped = in_turns(pairs, recipe.max_per_repo)
+    kept = capped[: recipe.max_issues or None]
     if (repos := len({pair.repo for pair in kept})) < len(SHARES):
         raise BadInput([Problem("corpus", _why_too_few(repos, screen))])
     _require_distinct_ids(kept)
     issues_dropped = {
         "no passing and failing pair left": len(tasks) - len(pairs),
-        "over the cap for a repository": len(pairs) - len(turns),
-        "over the cap for the corpus": len(turns) - len(kept),
+        "over the cap for a repository": len(pairs) - len(capped),
+        "over the cap for the corpus": len(capped) - len(kept),
     }
     read = strays + sum(len(task.candidates) for task in tasks)
     return Corpus(arrange(kept, seed), len(tasks), read, screen.checked, screen.dropped, issues_dropped)
