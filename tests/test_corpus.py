@@ -208,15 +208,17 @@ def test_a_paired_corpus_made_by_hand_is_checked(tmp_path, spoil, cause):
 
 def test_one_spreadsheet_with_a_row_for_each_patch_serves_as_issues_and_predictions(clone, tmp_path):
     rows = [
-        issue | {"model_patch": edit(9, text), "resolved": verdict}
+        issue | {"model_patch": edit(9, text), "resolved": verdict, "context": ""}
         for issue in issues(clone)
-        for text, verdict in (("good", "TRUE"), ("bad", "FALSE"), ("unrun", ""))
+        for text, verdict in (("good", "TRUE"), ("bad", " 0.0"), ("unrun", ""))
     ]
     with (tmp_path / "all.csv").open("w", encoding="utf-8-sig", newline="") as stream:
-        csv.writer(stream).writerows([rows[0], *(row.values() for row in rows)])
+        csv.writer(stream).writerows([[name.title() for name in rows[0]], *(row.values() for row in rows)])
     corpus = build_corpus(Recipe(issues=tmp_path / "all.csv", predictions=tmp_path / "all.csv", clones=clone[0]), 0)
     assert {("+good" in each.patch, each.resolved) for i in corpus.issues for each in i.candidates} == {(1, 1), (0, 0)}
     assert (len(corpus.issues), +corpus.dropped) == (3, {Filter.NO_RESULT: 3})
+    assert corpus.checked[Filter.HIDDEN_TESTS] == 6
+    assert corpus.issues[0].candidates[0].shown_context.startswith("code.py, lines 1-49:")
 
 
 LINES = (edit(9, "x") + new_file("n.py") + IMAGE).splitlines(keepends=True)

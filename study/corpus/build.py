@@ -78,12 +78,17 @@ def build_corpus(recipe: Recipe, seed: int) -> Corpus:
 def load_corpus(recipe: Recipe, seed: int) -> list[Issue]:
     """A lone file whose records have one of the study's splits is taken as paired already."""
     if recipe.model_fields_set == {"issues"} and len(recipe.issues) == 1:
-        _, first = next(read_records(recipe.issues[0], ["split"]), ("", None))
+        _, first = next(read_records(recipe.issues[0], ["instance_id", "split"]))
         if isinstance(first, dict) and str(first.get("split")).upper() in SHARES:
             return read_paired(recipe.issues[0])
     corpus = build_corpus(recipe, seed)
     reasons = "".join(f"; {number:,} {reason}" for reason, number in corpus.issues_dropped.items() if number)
-    log.warning("The corpus keeps %s of %s issues%s.", f"{len(corpus.issues):,}", f"{corpus.issues_read:,}", reasons)
+    log.warning(
+        "The corpus keeps %s issues%s. The filters dropped %s candidates; `callsheet study corpus` tells which.",
+        f"{len(corpus.issues):,} of {corpus.issues_read:,}",
+        reasons,
+        f"{corpus.dropped.total():,} of {corpus.candidates_read:,}",
+    )
     return corpus.issues
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from callsheet.analysis.paper.design import SPLITS
 from callsheet.prompts.plan import Name
@@ -39,7 +39,10 @@ class Excerpt(BaseModel):
     text: Prose
 
 
-Context = list[Excerpt] | Prose
+Context = Annotated[
+    Annotated[list[Excerpt], Tag("list")] | Annotated[Prose, Tag("text")],
+    Discriminator(lambda value: "list" if isinstance(value, list) else "text"),
+]
 
 
 def show_context(context: Context) -> str:

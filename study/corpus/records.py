@@ -14,6 +14,19 @@ Records = Iterator[tuple[str, Any]]
 
 def read_records(path: Path, columns: Collection[str]) -> Records:
     """Each record with its place. Of a Parquet file only `columns` are read, as trajectories are huge."""
+    is_empty = True
+    for place, record in _records(path, columns):
+        is_empty = False
+        yield place, {_field(name): value for name, value in record.items()} if isinstance(record, dict) else record
+    if is_empty:
+        raise BadInput([Problem(str(path), "has no records")])
+
+
+def _field(name: str) -> str:
+    return name.strip().lower().replace(" ", "_")
+
+
+def _records(path: Path, columns: Collection[str]) -> Records:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         yield from _parquet_rows(path, columns)
@@ -39,12 +52,8 @@ def records_of(document: object, source: str) -> Records:
 
 
 def read_as(model: type[ModelT], path: Path, columns: Collection[str] = ()) -> Iterator[tuple[str, ModelT]]:
-    is_empty = True
     for place, record in read_records(path, {*model.model_fields, *columns}):
-        is_empty = False
         yield place, parsed(model, record, place)
-    if is_empty:
-        raise BadInput([Problem(str(path), "has no records")])
 
 
 def parsed(model: type[ModelT], value: object, place: str) -> ModelT:
@@ -62,7 +71,7 @@ def _parquet_rows(path: Path, columns: Collection[str]) -> Records:
     try:
         with path.open("rb") as stream:
             table = pl.scan_parquet(stream)
-            frame = table.select(name for name in table.collect_schema() if name in columns).collect()
+            frame = table.select(name for name in table.collect_schema() if _field(name) in columns).collect()
     except (OSError, pl.exceptions.PolarsError) as error:
         raise BadInput([Problem(str(path), f"cannot be read as Parquet: {error}")]) from None
     return ((f"{path.name}, row {number}", row) for number, row in enumerate(frame.iter_rows(named=True), 1))

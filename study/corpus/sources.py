@@ -17,18 +17,28 @@ _GENERATOR = ("model_name_or_path", "generator")
 # A harness report lists under these the runs that never gave a verdict.
 _NO_VERDICT = ("error_ids", "no_generation", "no_logs", "install_fail", "reset_failed", "test_errored", "test_timeout")
 
-Verdict = Annotated[bool | None, BeforeValidator(lambda value: None if value == "" else value)]
+
+def _blank_as_none(value: object) -> object:
+    return None if isinstance(value, str) and not value.strip() else value
+
+
+def _as_spelled(value: object) -> object:
+    """A column of 0 and 1 with gaps is saved as 0.0 and 1.0."""
+    return value.strip().removesuffix(".0") or None if isinstance(value, str) else value
+
+
+Verdict = Annotated[bool | None, BeforeValidator(_as_spelled)]
 
 
 class Attempt(BaseModel):
     """A candidate before the filters."""
 
-    candidate_id: Id | None = None
+    candidate_id: Annotated[Id | None, BeforeValidator(_blank_as_none)] = None
     patch: Prose | None = Field(validation_alias=AliasChoices(*_PATCH))
     generator: Prose | None = Field(None, validation_alias=AliasChoices(*_GENERATOR))
     resolved: Verdict = None
     applies_cleanly: Verdict = None
-    context: Context | None = None
+    context: Annotated[Context | None, BeforeValidator(_blank_as_none)] = None
 
 
 class Task(BaseModel):
