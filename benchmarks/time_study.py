@@ -21,7 +21,7 @@ def callsheet(folder: str, *arguments: str) -> tuple[float, float]:
     own = {name: value for name, value in os.environ.items() if not name.startswith("CALLSHEET_")}
     started, spent = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     command = [sys.executable, "-m", "callsheet.cli", *arguments]
-    subprocess.run(command, cwd=folder, env=own | {"CALLSHEET_HOME": folder}, check=True, capture_output=True)
+    subprocess.run(command, cwd=folder, env=own | {"CALLSHEET_HOME": folder}, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - started, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - spent
 
 
