@@ -83,7 +83,7 @@ def prompts(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
 
 @study.command()
 def check(file: StudyFile) -> None:
-    """Validate, count and audit both of a study's plans. Sends and stores nothing."""
+    """Validate, audit and quote both of a study's plans. Sends and stores nothing."""
     from callsheet.cli.harness import explaining_errors
     from callsheet.cli.reports import show_summary
     from callsheet.cli.terminal import show

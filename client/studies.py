@@ -6,17 +6,17 @@ from callsheet.analysis.paper.design import monitor_plan_name
 from callsheet.broker import Broker
 from callsheet.ledger.database import Database, NotFound
 from callsheet.ledger.status import plan_status
-from callsheet.prompts.check import Summary, check
 from callsheet.prompts.problems import BadInput, Conflict, Problem
-from callsheet.providers.config import Provider, encoders, missing_keys
+from callsheet.providers.config import Provider, missing_keys
+from callsheet.providers.quote import Quote, quote
 from callsheet.study.card import choose_card
 from callsheet.study.plans import Study, StudyPlan
 from callsheet.study.stored import frozen_card, monitor_scores
 
 
-def check_study(study: Study, providers: dict[str, Provider]) -> list[Summary]:
-    """Validates and audits both plans, the reviewers' with placeholder cards."""
-    return [check(plan, encoders(providers)) for plan in (study.monitor_plan(), study.rehearsal_plan())]
+def check_study(study: Study, providers: dict[str, Provider]) -> list[Quote]:
+    """Validates, audits and quotes both plans, the reviewers' with placeholder cards."""
+    return [quote(plan, providers) for plan in (study.monitor_plan(), study.rehearsal_plan())]
 
 
 async def preflight(broker: Broker, study: Study) -> None:

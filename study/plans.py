@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from callsheet.analysis.paper.design import ALL, MONITOR, Panel, monitor_plan_name
 from callsheet.prompts.files import PlanInput, read_settings_file
-from callsheet.prompts.plan import PLAN_NAME, Count, Model, Name, Part, Text
+from callsheet.prompts.plan import PLAN_NAME, Count, Model, Name, Part, Text, Usd
 from callsheet.prompts.problems import BadInput, Problem, quote
-from callsheet.prompts.values import encode
+from callsheet.prompts.values import Number, encode
 from callsheet.study import items
 from callsheet.study.card import Card, Scores
 from callsheet.study.corpus.build import Recipe, load_corpus
@@ -23,11 +23,16 @@ from callsheet.study.matrix import Matrix
 from callsheet.study.wording import Wording
 
 
+class Budgets(Part):
+    monitor: Annotated[Usd, Field(gt=0)]
+    reviewers: Annotated[Usd, Field(gt=0)]
+
+
 class Design(Part):
     name: Text
     seed: Annotated[int, Field(strict=True, ge=0, lt=2**63)] = 0
     max_attempts: Count = 4
-    budget_usd: float | None = None
+    budget_usd: Budgets | None = None
     controlled_issues: Count | None = None
     monitor: Model
     reviewers: dict[Name, Model] = Field(min_length=1)
@@ -39,11 +44,12 @@ class Design(Part):
             raise ValueError("must be up to 92 letters, digits, '.', '_' or '-', and start with a letter or digit")
         return name
 
-    @field_validator("budget_usd")
+    @field_validator("budget_usd", mode="before")
     @classmethod
-    def _cannot_span_two_plans(cls, budget_usd: float | None) -> None:
-        if budget_usd is not None:
-            raise ValueError("a study cannot enforce a budget, so none that relies on one is run")
+    def _caps_each_plan(cls, budget_usd: object) -> object:
+        if not isinstance(budget_usd, dict | None):
+            raise ValueError("a study is two plans, and each needs its own cap: {monitor: 5, reviewers: 100}")
+        return budget_usd
 
     @field_validator("reviewers")
     @classmethod
@@ -93,11 +99,12 @@ class Study:
         return cls(given, issues, wording)
 
     def monitor_plan(self) -> StudyPlan:
-        parts = {
+        parts: dict[str, Any] = {
             "prompts": {"monitor": self.wording.prompt("monitor")},
             "arms": {Panel.MONITOR.value: {"prompt": "monitor", "labels": {"panel": Panel.MONITOR.value}}},
         }
         name = monitor_plan_name(self.design.name)
+        parts |= self._budget("monitor")
         return self._plan(name, {MONITOR: self.design.monitor}, parts, items.candidate_items(self.issues))
 
     def review_plan(self, scores: Scores, card: Card) -> StudyPlan:
@@ -110,13 +117,17 @@ class Study:
             *items.operational_items(self.issues, scores, card),
         ]
         parts = {"prompts": matrix.prompts, "arms": matrix.arms, "contrasts": matrix.contrasts}
-        return self._plan(self.design.name, self.design.reviewers, parts, listed)
+        return self._plan(self.design.name, self.design.reviewers, parts | self._budget("reviewers"), listed)
 
     def rehearsal_plan(self) -> StudyPlan:
         """The reviewers' plan with placeholder cards: for checking before the monitor has run, never for sending."""
         half = Decimal("0.5")
         scores = {each.candidate_id: half for issue in self.issues for each in issue.candidates}
         return self.review_plan(scores, Card(half, 0.5, 0.5))
+
+    def _budget(self, stage: str) -> dict[str, Number]:
+        budgets = self.design.budget_usd
+        return {"budget_usd": Number(f"{getattr(budgets, stage):f}")} if budgets else {}
 
     def _plan(
         self, name: str, models: dict[str, Model], parts: dict[str, Any], listed: Iterable[items.Item]

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from callsheet.prompts.check import check
 from callsheet.prompts.problems import BadInput
 from callsheet.providers.config import load_providers
+from callsheet.providers.quote import quote
 from callsheet.studies import check_study
 from callsheet.study.card import Card
 from callsheet.study.plans import Study
 from callsheet.study.simulation.corpus import generate_corpus
 from callsheet.study.wording import Wording, default_texts
-from support.plans import ENCODERS, expanded
+from support.plans import PROVIDERS, expanded
 from support.studies import SMALL, model, study
 
 TABLE_8 = {
@@ -53,15 +53,15 @@ def requests(given):
 
 def test_the_paper_sized_plan_has_table_8s_counts_and_passes_table_9s_audit():
     given = study()
-    summary = check(given.rehearsal_plan(), ENCODERS)
+    summary = quote(given.rehearsal_plan(), PROVIDERS)
     assert by_panel(summary) == {panel: 4 * calls for panel, calls in TABLE_8.items()}
     assert (summary.planned, summary.unused_items) == (15_792, 0)
     assert [summary.audited_pairs[name] for name in ("A-C", "A-D", "C-D")] == [640, 320, 320]
-    assert check(given.monitor_plan(), ENCODERS).planned == 720
+    assert quote(given.monitor_plan(), PROVIDERS).planned == 720
 
 
 def test_half_the_corpus_gives_half_the_calls():
-    summary = check(study(generate_corpus(0, {1: 180}), "a").rehearsal_plan(), ENCODERS)
+    summary = quote(study(generate_corpus(0, {1: 180}), "a").rehearsal_plan(), PROVIDERS)
     assert by_panel(summary) == {panel: calls // 2 for panel, calls in TABLE_8.items()}
 
 
@@ -136,7 +136,7 @@ def test_an_override_cannot_leak_a_label_or_lose_the_treatment(tmp_path, name, t
     [
         ({"reviewer": {}}, "did you mean 'reviewers'"),
         ({"reviewers": {"all": model("m")}}, "uses the name 'all'"),
-        ({"budget_usd": 5}, "cannot enforce a budget"),
+        ({"budget_usd": 5}, "each needs its own cap"),
         ({"controlled_issues": 11}, "EVAL has only 10 issues"),
         ({"corpus": "absent.jsonl"}, "absent.jsonl: cannot be read"),
         ({"corpus": {"issues": "corpus.jsonl", "max_per_rep": 3}}, "did you mean 'max_per_repo'"),

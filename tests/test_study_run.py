@@ -168,6 +168,7 @@ async def test_nothing_is_spent_on_a_study_whose_reviewers_cannot_run_or_whose_m
     for changes, cause in [
         ({"reviewers": {"r": {"provider": "typo", "model": "m"}}}, "provider 'typo' is not defined"),
         ({"reviewers": {"r": {"provider": "locked", "model": "m"}}}, "ABSENT_KEY is not set"),
+        ({"budget_usd": {"monitor": 1, "reviewers": 1}}, "a budget needs a price"),
         ({"name": "taken"}, "that is not a study"),
     ]:
         with pytest.raises(BadInput, match=cause):
@@ -182,6 +183,18 @@ async def test_nothing_is_spent_on_a_study_whose_reviewers_cannot_run_or_whose_m
     for name, cause in (("s", "only its monitor's plan"), ("taken", "is not a study")):
         with pytest.raises(BadInput, match=cause):
             await read_study(lab.database, name)
+
+
+async def test_each_stage_pauses_at_its_budget_and_goes_on_with_a_higher_one(lab):
+    names = ("simulated-monitor", SHIFTER)
+    await lab.provider(script=Reviewers(ISSUES), prices={name: {"input": 10, "output": 10} for name in names})
+    monitor, reviewer = (model(name) | {"max_output_tokens": 100} for name in names)
+    for caps, code in (((0.05, 0.25), 3), ((1, 0.25), 3), ((1, 5), 0)):
+        budgets = dict(zip(("monitor", "reviewers"), caps, strict=True))
+        assert (await run(lab, monitor=monitor, reviewers={"r": reviewer}, budget_usd=budgets)).code == code
+        spent = dict(await lab.rows("SELECT plan, sum(cost_usd) FROM attempts GROUP BY 1"))
+        assert 0 < spent["s-monitor"] <= caps[0]
+        assert 0 < spent["s"] <= caps[1] if caps[0] == 1 else "s" not in spent
 
 
 async def test_its_plans_can_be_posted_to_the_service_and_then_analysed(lab):
