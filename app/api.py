@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from callsheet.app import plans, rows
+from callsheet.app import decisions, exports, plans, rows
 from callsheet.app.guard import Guard
 from callsheet.app.metrics import exposition
 from callsheet.app.problems import MEDIA_TYPE, ProblemDetails, answer_with_problems
@@ -53,6 +53,6 @@ def create_app(database: Database, providers: dict[str, Provider], token: str, *
     app.state.database, app.state.providers = database, providers
     app.add_middleware(Guard, token=token, is_loopback=is_loopback)
     answer_with_problems(app)
-    for each in (plans.router, rows.router, router):
+    for each in (plans.router, rows.router, exports.router, decisions.router, router):
         app.include_router(each)
     return app

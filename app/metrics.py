@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from callsheet.ledger.overview import Overview, ProviderState
 from callsheet.ledger.quota import LATENCY_BOUNDS_S
 from callsheet.ledger.status import PlanState
-from callsheet.providers.config import LIMITS
+from callsheet.providers.limits import Limits
 from callsheet.providers.outcomes import Outcome
 
 
@@ -83,7 +83,7 @@ class _Scrape(Collector):
         for name, states in by_name.items():
             in_flight.add_metric([name], sum(state.quota.in_flight for state in states))
             paused.add_metric([name], states[-1].is_paused)
-            for limit in LIMITS:
+            for limit in Limits.model_fields:
                 if value := getattr(states[-1].config, limit):
                     limits.add_metric([name, limit], value)
             counts = accumulate(map(sum, zip(*(state.quota.latency_counts for state in states), strict=True)))

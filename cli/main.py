@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from callsheet.cli import database, plans, service
+from callsheet.cli import database, gate, importing, plans, providers, records, service, starting
 from callsheet.cli.analyze import analyze
 from callsheet.cli.simulate import simulate
 from callsheet.cli.study import demo, study
@@ -36,6 +36,8 @@ for command in (
     *(database.sql, service.serve, service.worker, simulate, demo),
 ):
     app.command()(command)
+for module in (starting, records, importing, gate, providers):
+    app.add_typer(module.commands)
 app.add_typer(study, name="study")
 app.add_typer(analyze, name="analyze")
 app.add_typer(database.db, name="db")

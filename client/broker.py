@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Self
 
+from callsheet.ledger.control import Origin
 from callsheet.ledger.database import Database
 from callsheet.ledger.private.server import PrivateServer
 from callsheet.ledger.submit import Receipt, submit
@@ -55,5 +56,5 @@ class Broker:
             async with open_ledger(settings) as database:
                 yield cls(database, providers)
 
-    async def submit(self, source: PlanSource, *, needs_keys: bool = False) -> Receipt:
-        return await submit(self.database, source, self.providers, needs_keys=needs_keys)
+    async def submit(self, source: PlanSource, *, needs_keys: bool = False, origin: Origin = "submitted") -> Receipt:
+        return await submit(self.database, source, self.providers, needs_keys=needs_keys, origin=origin)

@@ -1,5 +1,7 @@
 """Pause, resume, cancel and retry."""
 
+from typing import Literal
+
 import asyncpg
 
 from callsheet.ledger.database import Connection, Database, NotFound
@@ -11,6 +13,8 @@ from callsheet.prompts.plan import PLAN_NAME
 from callsheet.prompts.problems import Conflict, Problem, quote, suggest
 
 SQL = statements("control")
+
+Origin = Literal["submitted", "imported", "decision"]
 
 
 async def find_plan(connection: Connection, name: str) -> asyncpg.Record:
@@ -52,6 +56,8 @@ async def retry(database: Database, name: str, *, cancelled: bool = False) -> in
     """Gives failed cells a new allowance and returns their number. `cancelled` also reopens a cancelled plan."""
     async with database.transaction() as connection:
         plan = await find_plan(connection, name)
+        if plan["origin"] == "imported":
+            raise Conflict([Problem(f"plan {quote(name)}", "was imported, so it has no requests to send again")])
         lane_ids = await lock_plan_lanes(connection, plan["id"])
         if plan["hold"] == "cancelled":
             if not cancelled:

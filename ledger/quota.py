@@ -12,7 +12,8 @@ from callsheet.ledger.database import Connection, one
 from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
 from callsheet.ledger.pace import Pace
 from callsheet.ledger.sql import statements
-from callsheet.providers.config import LIMITS, Provider
+from callsheet.providers.config import Provider
+from callsheet.providers.limits import NO_LIMITS, Limits
 
 SQL = statements("quota")
 
@@ -97,8 +98,8 @@ async def set_limits(
     for name, given in sorted(providers.items()):
         if (row := await connection.fetchrow(SQL["find"], name, given.protocol, given.base_url)) is None:
             continue
-        provider = given.within(decode_config(row["config"])) if row["id"] in in_use else given
-        held += [name] if any(getattr(provider, limit) != getattr(given, limit) for limit in LIMITS) else []
+        provider = _within(given, decode_config(row["config"])) if row["id"] in in_use else given
+        held += [name] if provider.model_copy(update={"timeout_s": given.timeout_s}) != given else []
         if row["config"] != _encode_config(provider):
             locked = await lock_quota(connection, row["id"])
             locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
@@ -106,6 +107,16 @@ async def set_limits(
             await locked.save(connection)
             await connection.execute(SQL["configure"], row["id"], _encode_config(provider))
     return held
+
+
+def _within(given: Provider, stored: Provider) -> Provider:
+    """With the tighter of each limit, and the longer timeout."""
+    models = {
+        model: Limits.model_validate(given.models.get(model, NO_LIMITS).tighter(stored.models.get(model, NO_LIMITS)))
+        for model in given.models | stored.models
+    }
+    timeout_s = max(given.timeout_s, stored.timeout_s)
+    return given.model_copy(update={**given.tighter(stored), "models": models, "timeout_s": timeout_s})
 
 
 def _encode_config(provider: Provider) -> str:

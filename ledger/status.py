@@ -10,7 +10,7 @@ from typing import Literal, Self
 import asyncpg
 from pydantic import BaseModel
 
-from callsheet.ledger.control import find_plan
+from callsheet.ledger.control import Origin, find_plan
 from callsheet.ledger.database import Connection, Database
 from callsheet.ledger.fleet import SILENT_AFTER_S
 from callsheet.ledger.quota import decode_quota
@@ -53,6 +53,7 @@ class Group(BaseModel):
 class PlanStatus(BaseModel):
     id: int
     name: str
+    origin: Origin
     state: PlanState
     created_at: datetime
     planned: int
@@ -147,6 +148,7 @@ def _status(lanes: list[asyncpg.Record], tallies: list[asyncpg.Record], totals: 
     return PlanStatus(
         id=plan["plan_id"],
         name=plan["plan"],
+        origin=plan["origin"],
         state=state,
         created_at=plan["created_at"],
         planned=sum(row["planned"] for row in tallies),

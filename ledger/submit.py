@@ -9,6 +9,7 @@ import asyncpg
 from pydantic import BaseModel
 
 from callsheet.ledger.budget import set_budget
+from callsheet.ledger.control import Origin
 from callsheet.ledger.database import Connection, Database, columns, one
 from callsheet.ledger.fleet import SILENT_AFTER_S
 from callsheet.ledger.ingest import Ingest, Parts
@@ -20,7 +21,7 @@ from callsheet.prompts.design import Design, resolve
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.files import PlanSource
 from callsheet.prompts.intake import Draft
-from callsheet.prompts.problems import BadInput, Conflict, Problems
+from callsheet.prompts.problems import BadInput, Conflict, Problem, Problems
 from callsheet.prompts.revision import Corrections, corrections
 from callsheet.prompts.values import decode, encode, labels_of
 from callsheet.providers.config import Provider, missing_keys
@@ -42,7 +43,12 @@ class Receipt(BaseModel):
 
 
 async def submit(
-    database: Database, source: PlanSource, providers: Mapping[str, Provider], *, needs_keys: bool = False
+    database: Database,
+    source: PlanSource,
+    providers: Mapping[str, Provider],
+    *,
+    needs_keys: bool = False,
+    origin: Origin = "submitted",
 ) -> Receipt:
     """Raises BadInput, and then has stored nothing of the plan. `needs_keys` is for one who will work a new plan."""
     draft = await anyio.to_thread.run_sync(draft_of, source, providers)
@@ -60,22 +66,24 @@ async def submit(
         lanes = columns([(name, ids[m.provider], m.model) for name, m in draft.design.plan.models.items()], 3)
         async with database.long_transactions, database.transaction() as connection:
             await connection.execute(SQL["lock_name"], draft.design.plan.name)
-            return await _store(connection, draft, used, lanes)
+            return await _store(connection, draft, used, lanes, origin)
 
 
 async def _store(
-    connection: Connection, draft: Draft, providers: Mapping[str, Provider], lanes: _LaneColumns
+    connection: Connection, draft: Draft, providers: Mapping[str, Provider], lanes: _LaneColumns, origin: Origin
 ) -> Receipt:
     design, plan = draft.design, draft.design.plan
     stored = await connection.fetchrow(SQL["find_plan"], plan.name)
     conflicts, tallies, corrected = Problems(Conflict), Tallies(), Corrections()
     is_same = stored is not None and stored["sha256"] == draft.sha256
     if stored:
+        if stored["origin"] == "imported":
+            raise Conflict([Problem("name", "belongs to an imported plan; use a new name")])
         if stored["hold"] == "cancelled" and not is_same:
             conflicts.add("name", "this plan is cancelled; reopen it with `retry --cancelled`, or use a new name")
         corrected = await _compare(connection, stored, design, providers, conflicts)
 
-    plan_id = stored["id"] if stored else await connection.fetchval(SQL["insert_plan"], plan.name)
+    plan_id = stored["id"] if stored else await connection.fetchval(SQL["insert_plan"], plan.name, origin)
     added = changed = 0
     if not is_same:
         parts = await _insert_parts(connection, plan_id, design, lanes)

@@ -64,11 +64,13 @@ plans = Table(
     _required("name", Text, unique=True),
     _required("spec", LargeBinary, comment="the plan less its items, as JSON"),
     _required("sha256", LargeBinary),
+    _required("origin", Text, server_default="submitted"),
     Column("budget_usd", Numeric),
     Column("hold", Text),
     Column("hold_reason", Text, comment="for a hold by the budget"),
     _required("created_at", Timestamp, server_default=func.now()),
     CheckConstraint("hold IN ('paused', 'budget', 'cancelled')", name="plans_hold"),
+    CheckConstraint("origin IN ('submitted', 'imported', 'decision')", name="plans_origin"),
 )
 
 providers = Table(
@@ -89,9 +91,12 @@ lanes = Table(
     _id(Integer),
     _required("plan_id", Integer, ForeignKey("plans.id")),
     _required("name", Text),
-    _required("provider_id", Integer, ForeignKey("providers.id")),
+    Column("provider_id", Integer, ForeignKey("providers.id"), comment="null in an imported plan"),
     _required("model", Text),
     _required("max_attempts", Integer),
+    _zero("priority", Integer),
+    _false("is_batch"),
+    Column("price", Text, comment="as JSON; set when the plan is submitted"),
     _zero("claimed_through"),
     _zero("last_cell_id"),
     Column("first_attempt_id", BigInteger),
@@ -154,7 +159,7 @@ cells = Table(
     _required("repeat", Integer),
     _required("size_bytes", Integer),
     _required("estimated_tokens", Integer),
-    _required("sha256", LargeBinary),
+    Column("sha256", LargeBinary, comment="null in an imported plan, whose cells have no pieces"),
     _required("pieces", ARRAY(BigInteger), comment="the texts that, joined, are the request"),
     UniqueConstraint("item_id", "repeat", "lane_id", "arm_id"),
     Index("cells_queue", "lane_id", "id"),
@@ -204,18 +209,20 @@ attempts = Table(
     _required("pieces", ARRAY(BigInteger)),
     Column("reserved_usd", Numeric),
     Column("price", JSONB),
+    Column("batch_id", Integer),
     UniqueConstraint("cell_id", "number"),
 )
 
 outcomes = Table(
     "outcomes",
     metadata,
-    _key("attempt_id", BigInteger, ForeignKey("attempts.id")),
+    Column("attempt_id", BigInteger, ForeignKey("attempts.id"), unique=True, comment="null for an imported answer"),
     _required("cell_id", BigInteger),
     _required("finished_at", Timestamp),
     Column("http_status", Integer),
     Column("input_tokens", Integer),
     Column("cached_tokens", Integer),
+    Column("cache_write_tokens", Integer),
     Column("output_tokens", Integer),
     Column("reasoning_tokens", Integer),
     _required("is_redacted", Boolean),
@@ -241,7 +248,35 @@ rescues = Table(
     comment="Attempts given up as unknown. An outcome may still follow, and then counts instead.",
 )
 
+pipelines = Table(
+    "pipelines",
+    metadata,
+    _key("name", Text),
+    _key("version", Integer),
+    _required("document", LargeBinary, comment="JSON that the ledger does not read"),
+    _required("created_at", Timestamp, server_default=func.now()),
+)
+
 # What is going on.
+
+batches = Table(
+    "batches",
+    metadata,
+    _id(Integer),
+    _required("lane_id", Integer, ForeignKey("lanes.id")),
+    _required("provider_id", Integer, ForeignKey("providers.id")),
+    _required("tag", Text, comment="by which the provider's copy is found after a crash"),
+    _required("model", Text),
+    _required("lines", Integer),
+    _required("state", Text),
+    Column("remote_id", Text),
+    Column("error", Text),
+    Column("worker_id", Integer, comment="who has it in hand"),
+    _required("due_at", Timestamp),
+    _required("created_at", Timestamp),
+    CheckConstraint("state IN ('recorded', 'submitted', 'cancelling', 'lost', 'ended')", name="batches_state"),
+    Index("batches_open", "provider_id", postgresql_where=text("state <> 'ended'")),
+)
 
 workers = Table(
     "workers",
@@ -265,6 +300,8 @@ flights = Table(
     _required("worker_id", Integer),
     _required("is_current", Boolean, comment="false once the cell was accepted or corrected meanwhile"),
     _required("model", Text),
+    _zero("batch_id", Integer),
+    Index("flights_batch", "batch_id"),
     Index("one_current_flight_a_cell", "cell_id", unique=True, postgresql_where=text("is_current")),
     comment="Attempts that hold a slot.",
 )
@@ -310,6 +347,15 @@ tallies = Table(
     CheckConstraint(
         "least(running, accepted, failed) >= 0 AND running + accepted + failed <= planned", name="tallies_add_up"
     ),
+)
+
+served_models = Table(
+    "served_models",
+    metadata,
+    _key("lane_id", Integer, ForeignKey("lanes.id")),
+    _key("served_model", Text),
+    _zero("accepted"),
+    _required("first_at", Timestamp),
 )
 
 outcome_totals = Table(

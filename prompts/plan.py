@@ -53,6 +53,7 @@ class Model(Part):
     model: Name
     max_output_tokens: Annotated[Count, Field(le=10_000_000)] | None = None
     params: dict[str, Any] = {}
+    mode: Literal["live", "batch"] = "live"
 
 
 class Message(Part):
@@ -98,6 +99,7 @@ class Plan(Part):
     seed: Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)] = 0
     max_attempts: Annotated[Count, Field(le=1000)] = 4
     budget_usd: Annotated[Usd, Field(gt=0)] | None = None
+    priority: Annotated[int, Field(strict=True, ge=-100, le=100)] = 0
     models: dict[str, Model]
     prompts: dict[str, Prompt] = {}
     arms: dict[str, Arm] = {}

@@ -4,42 +4,37 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from callsheet.prompts.files import read_settings_file
-from callsheet.prompts.plan import Count, Name, Part, as_list
+from callsheet.prompts.plan import Name, Part, as_list
 from callsheet.prompts.problems import BadInput, Problem, Problems
+from callsheet.providers.limits import Limits, Rate
 from callsheet.providers.openai_chat import OpenAIChat
 from callsheet.providers.prices import Price
 
-Rate = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False)]
-
 # OpenAI's reasoning models refuse `max_tokens`; several other servers refuse or ignore its successor.
 _TAKES_MAX_COMPLETION_TOKENS = (".openai.com", ".openai.azure.com")
-
-
-LIMITS = ("requests_per_minute", "tokens_per_minute", "concurrency")
 
 
 class NoKey(Exception):
     pass
 
 
-class Provider(Part):
+class Provider(Limits):
     protocol: Literal["openai-chat"]
     base_url: str
     formerly: Annotated[list[str], BeforeValidator(as_list)] = []
     api_key_env: str | None = None
-    requests_per_minute: Rate | None = None
-    tokens_per_minute: Rate | None = None
-    concurrency: Count | None = None
+    models: dict[str, Limits] = {}
     timeout_s: Annotated[Rate, Field(le=86400)] = 600
     pause_after_s: Rate = 900
     output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     prices: dict[str, Price] = {}
+    price_list: str | None = None  # the vendor's id in genai-prices
 
     @field_validator("base_url")
     @classmethod
@@ -67,11 +62,6 @@ class Provider(Part):
         if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,29}", name):
             raise ValueError("must be the name of an environment variable, such as MY_KEY, and not the key itself")
         return name
-
-    def within(self, other: Self) -> Self:
-        """With the tighter of each limit, and the other's prices for models that this one lacks."""
-        limits = {name: min(filter(None, [getattr(self, name), getattr(other, name)]), default=None) for name in LIMITS}
-        return self.model_copy(update={**limits, "prices": other.prices | self.prices})
 
     def wire(self) -> OpenAIChat:
         is_openai = (urlsplit(self.base_url).hostname or "").endswith(_TAKES_MAX_COMPLETION_TOKENS)

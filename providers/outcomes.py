@@ -32,12 +32,13 @@ FAULTS = frozenset({Outcome.SERVER_ERROR, Outcome.TIMEOUT, Outcome.NETWORK_ERROR
 
 @dataclass(slots=True)
 class Usage:
-    """Cached tokens are inside the input count, and reasoning tokens inside the output count."""
+    """Cache reads and writes are inside the input count, and reasoning tokens inside the output count."""
 
     input_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
 
 @dataclass(slots=True)
@@ -55,6 +56,7 @@ class Result:
     usage: Usage | None = None
     is_unbilled: bool = False
     concerns_one_model: bool = False
+    concerns_one_item: bool = False  # a rejection for the prompt's length or content, not for a shared setting
     retry_after_s: float | None = None
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None

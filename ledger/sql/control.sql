@@ -1,5 +1,5 @@
 -- name: find_plan
-SELECT id, hold FROM ledger.plans WHERE name = $1
+SELECT id, hold, origin FROM ledger.plans WHERE name = $1
 
 -- name: recent_names
 SELECT name FROM ledger.plans ORDER BY id DESC LIMIT 200

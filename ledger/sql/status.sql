@@ -2,7 +2,7 @@
 SELECT id FROM ledger.plans WHERE $1::bigint IS NULL OR id < $1 ORDER BY id DESC LIMIT $2
 
 -- name: lanes
-SELECT lanes.plan_id, plans.name AS plan, hold, hold_reason, budget_usd, committed_usd, created_at,
+SELECT lanes.plan_id, plans.name AS plan, origin, hold, hold_reason, budget_usd, committed_usd, created_at,
        lanes.model, unfinished, recent_cells,
        date_part('epoch', clock_timestamp() - recent_at) AS idle_s,
        date_part('epoch', clock_timestamp() - busy_since) AS busy_s,
@@ -15,7 +15,7 @@ SELECT lanes.plan_id, plans.name AS plan, hold, hold_reason, budget_usd, committ
        ) AS has_worker
 FROM ledger.lanes
 JOIN ledger.plans ON plans.id = plan_id
-JOIN ledger.providers ON providers.id = lanes.provider_id
+LEFT JOIN ledger.providers ON providers.id = lanes.provider_id
 LEFT JOIN LATERAL (
     SELECT * FROM ledger.pauses WHERE provider_id = lanes.provider_id AND model IN ('', lanes.model)
     ORDER BY model LIMIT 1

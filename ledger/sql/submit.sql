@@ -2,12 +2,12 @@
 SELECT pg_advisory_xact_lock(1, hashtext($1))
 
 -- name: find_plan
-SELECT id, spec, sha256, hold, budget_usd,
+SELECT id, spec, sha256, origin, hold, budget_usd,
        (SELECT min(max_attempts) FROM ledger.lanes WHERE plan_id = plans.id) AS max_attempts
 FROM ledger.plans WHERE name = $1
 
 -- name: insert_plan
-INSERT INTO ledger.plans (name, spec, sha256) VALUES ($1, '', '') RETURNING id
+INSERT INTO ledger.plans (name, spec, sha256, origin) VALUES ($1, '', '', $2) RETURNING id
 
 -- name: update_plan
 UPDATE ledger.plans SET spec = $2, sha256 = $3 WHERE id = $1

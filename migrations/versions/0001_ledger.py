@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.Column("pieces", sa.ARRAY(sa.BigInteger()), nullable=False),
         sa.Column("reserved_usd", sa.Numeric(), nullable=True),
         sa.Column("price", postgresql.JSONB(astext_type=sa.Text()), nullable=True),
+        sa.Column("batch_id", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("cell_id", "number"),
         schema="ledger",
@@ -51,7 +52,9 @@ def upgrade() -> None:
         sa.Column("repeat", sa.Integer(), nullable=False),
         sa.Column("size_bytes", sa.Integer(), nullable=False),
         sa.Column("estimated_tokens", sa.Integer(), nullable=False),
-        sa.Column("sha256", sa.LargeBinary(), nullable=False),
+        sa.Column(
+            "sha256", sa.LargeBinary(), nullable=True, comment="null in an imported plan, whose cells have no pieces"
+        ),
         sa.Column(
             "pieces", sa.ARRAY(sa.BigInteger()), nullable=False, comment="the texts that, joined, are the request"
         ),
@@ -75,10 +78,12 @@ def upgrade() -> None:
             comment="false once the cell was accepted or corrected meanwhile",
         ),
         sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("batch_id", sa.Integer(), server_default="0", nullable=False),
         sa.PrimaryKeyConstraint("attempt_id"),
         schema="ledger",
         comment="Attempts that hold a slot.",
     )
+    op.create_index("flights_batch", "flights", ["batch_id"], unique=False, schema="ledger")
     op.create_index(
         "one_current_flight_a_cell",
         "flights",
@@ -104,16 +109,27 @@ def upgrade() -> None:
         schema="ledger",
     )
     op.create_table(
+        "pipelines",
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("document", sa.LargeBinary(), nullable=False, comment="JSON that the ledger does not read"),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.PrimaryKeyConstraint("name", "version"),
+        schema="ledger",
+    )
+    op.create_table(
         "plans",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("spec", sa.LargeBinary(), nullable=False, comment="the plan less its items, as JSON"),
         sa.Column("sha256", sa.LargeBinary(), nullable=False),
+        sa.Column("origin", sa.Text(), server_default="submitted", nullable=False),
         sa.Column("budget_usd", sa.Numeric(), nullable=True),
         sa.Column("hold", sa.Text(), nullable=True),
         sa.Column("hold_reason", sa.Text(), nullable=True, comment="for a hold by the budget"),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.CheckConstraint("hold IN ('paused', 'budget', 'cancelled')", name="plans_hold"),
+        sa.CheckConstraint("origin IN ('submitted', 'imported', 'decision')", name="plans_origin"),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         schema="ledger",
@@ -218,9 +234,12 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("plan_id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("provider_id", sa.Integer(), nullable=False),
+        sa.Column("provider_id", sa.Integer(), nullable=True, comment="null in an imported plan"),
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("max_attempts", sa.Integer(), nullable=False),
+        sa.Column("priority", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("is_batch", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("price", sa.Text(), nullable=True, comment="as JSON; set when the plan is submitted"),
         sa.Column("claimed_through", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("last_cell_id", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("first_attempt_id", sa.BigInteger(), nullable=True),
@@ -256,12 +275,13 @@ def upgrade() -> None:
     )
     op.create_table(
         "outcomes",
-        sa.Column("attempt_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt_id", sa.BigInteger(), nullable=True, comment="null for an imported answer"),
         sa.Column("cell_id", sa.BigInteger(), nullable=False),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("http_status", sa.Integer(), nullable=True),
         sa.Column("input_tokens", sa.Integer(), nullable=True),
         sa.Column("cached_tokens", sa.Integer(), nullable=True),
+        sa.Column("cache_write_tokens", sa.Integer(), nullable=True),
         sa.Column("output_tokens", sa.Integer(), nullable=True),
         sa.Column("reasoning_tokens", sa.Integer(), nullable=True),
         sa.Column("is_redacted", sa.Boolean(), nullable=False),
@@ -282,7 +302,7 @@ def upgrade() -> None:
             ["attempt_id"],
             ["ledger.attempts.id"],
         ),
-        sa.PrimaryKeyConstraint("attempt_id"),
+        sa.UniqueConstraint("attempt_id"),
         schema="ledger",
     )
     op.create_index(
@@ -320,6 +340,40 @@ def upgrade() -> None:
         comment="Attempts given up as unknown. An outcome may still follow, and then counts instead.",
     )
     op.create_table(
+        "batches",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("lane_id", sa.Integer(), nullable=False),
+        sa.Column("provider_id", sa.Integer(), nullable=False),
+        sa.Column("tag", sa.Text(), nullable=False, comment="by which the provider's copy is found after a crash"),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("lines", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("remote_id", sa.Text(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("worker_id", sa.Integer(), nullable=True, comment="who has it in hand"),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.CheckConstraint("state IN ('recorded', 'submitted', 'cancelling', 'lost', 'ended')", name="batches_state"),
+        sa.ForeignKeyConstraint(
+            ["lane_id"],
+            ["ledger.lanes.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["provider_id"],
+            ["ledger.providers.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+        schema="ledger",
+    )
+    op.create_index(
+        "batches_open",
+        "batches",
+        ["provider_id"],
+        unique=False,
+        schema="ledger",
+        postgresql_where=sa.text("state <> 'ended'"),
+    )
+    op.create_table(
         "outcome_totals",
         sa.Column("lane_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("arm_id", sa.Integer(), autoincrement=False, nullable=False),
@@ -342,6 +396,19 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("lane_id", "arm_id", "provider_id", "outcome"),
         schema="ledger",
         comment="`late` attempts are also among the unknown ones, as totals only rise.",
+    )
+    op.create_table(
+        "served_models",
+        sa.Column("lane_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("served_model", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("accepted", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("first_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["lane_id"],
+            ["ledger.lanes.id"],
+        ),
+        sa.PrimaryKeyConstraint("lane_id", "served_model"),
+        schema="ledger",
     )
     op.create_table(
         "tallies",

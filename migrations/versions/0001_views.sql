@@ -14,6 +14,9 @@ ALTER TABLE ledger.flights SET (
 
 CREATE FUNCTION ledger.refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
+    IF TG_OP = 'DELETE' AND current_setting('callsheet.deleting_plan', true) = 'on' THEN
+        RETURN NULL;
+    END IF;
     RAISE EXCEPTION 'ledger.% is insert-only', TG_TABLE_NAME USING ERRCODE = 'restrict_violation';
 END $$;
 
@@ -34,11 +37,19 @@ CREATE FUNCTION ledger.readable(document text) RETURNS jsonb LANGUAGE sql IMMUTA
 RETURN replace(replace(document, E'\\\\', E'\\u005c'), E'\\u0000', E'\\ufffd')::jsonb;
 
 CREATE FUNCTION public.request_bytes(attempt_id bigint) RETURNS bytea LANGUAGE sql STABLE PARALLEL SAFE
+SECURITY DEFINER SET search_path = pg_catalog
 RETURN (
     SELECT string_agg((SELECT body FROM ledger.texts WHERE id = piece.id), ''::bytea ORDER BY piece.place)
     FROM ledger.attempts, unnest(attempts.pieces) WITH ORDINALITY AS piece (id, place)
     WHERE attempts.id = request_bytes.attempt_id
 );
+
+-- It reads with its owner's rights, so only those who are granted it may call it.
+REVOKE ALL ON FUNCTION public.request_bytes FROM PUBLIC;
+
+CREATE VIEW public.plans AS
+SELECT name AS plan, origin, created_at, budget_usd, ledger.readable(convert_from(spec, 'UTF8')) AS spec
+FROM ledger.plans;
 
 CREATE VIEW ledger.named_cells AS
 SELECT plans.name AS plan, cells.id AS cell_id, lanes.name AS model, arms.name AS arm,
@@ -73,10 +84,11 @@ SELECT plan, c.cell_id, c.model, arm, item, repeat,
        o.http_status, encode(attempts.sha256, 'hex') AS request_sha256, o.body AS response_body,
        coalesce(o.is_redacted, false) AS redacted, o.served_model, o.input_tokens, o.output_tokens, o.cost_usd,
        o.cached_tokens, o.reasoning_tokens, o.finish_reason, o.request_id, providers.base_url,
-       attempts.price, attempts.reserved_usd
+       attempts.price, attempts.reserved_usd, o.cache_write_tokens, batches.remote_id AS batch
 FROM ledger.attempts
 JOIN ledger.named_cells AS c ON c.cell_id = attempts.cell_id
 LEFT JOIN ledger.providers ON providers.id = attempts.provider_id
+LEFT JOIN ledger.batches ON batches.id = attempts.batch_id
 LEFT JOIN ledger.outcomes AS o ON o.attempt_id = attempts.id
 LEFT JOIN ledger.rescues ON rescues.attempt_id = attempts.id;
 

@@ -1,0 +1,1 @@
+"""A plan's cells as files and data frames."""

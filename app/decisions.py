@@ -1,0 +1,5 @@
+"""The review gate over REST."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["decisions"])

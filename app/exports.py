@@ -1,0 +1,5 @@
+"""Exports, and deleting a plan."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["exports"])

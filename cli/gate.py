@@ -1,0 +1,5 @@
+"""The review gate's commands."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`callsheet import`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`callsheet providers`."""
+
+import typer
+
+commands = typer.Typer()

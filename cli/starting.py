@@ -1,0 +1,5 @@
+"""Commands that help to write a plan."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""A plan's whole record as one file."""

@@ -1,0 +1,1 @@
+"""Reads items from tables as people save them."""

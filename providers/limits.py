@@ -1,0 +1,25 @@
+"""How hard a provider, or one of its models, may be pressed."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from callsheet.prompts.plan import Count, Part
+
+Rate = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False)]
+
+
+class Limits(Part):
+    requests_per_minute: Rate | None = None
+    tokens_per_minute: Rate | None = None
+    concurrency: Count | None = None
+
+    def tighter(self, other: "Limits") -> dict[str, float | None]:
+        return {name: tightest(getattr(self, name), getattr(other, name)) for name in Limits.model_fields}
+
+
+NO_LIMITS = Limits()
+
+
+def tightest(*limits: float | None) -> float | None:
+    return min(filter(None, limits), default=None)
