@@ -21,12 +21,14 @@ PERCENTILE_CLUSTERS = range(30, 1001)
 PERCENTILE_EFFECTIVE_CLUSTERS = 20
 # Sums in another order differ by about this much, and that must not decide which side of a null they fall on.
 _DECIMALS = 12
+_DRAWS_AT_ONCE = 1000
 
 
 class Method(StrEnum):
     PERCENTILE = "percentile bootstrap"
     JACKKNIFE = "jackknife t"
     BOOTSTRAP_T = "t interval on the bootstrap standard error"
+    BINOMIAL = "exact binomial over clusters"
     TOO_FEW = "too few clusters"
 
 
@@ -55,25 +57,33 @@ class Bootstrap:
 
     def __init__(self, clusters: pl.Series, draws: int = DRAWS, seed: int | Sequence[int] = 0) -> None:
         self._column = clusters.name
-        self.clusters = clusters.cast(pl.String).drop_nulls().unique().sort()
-        self._codes = pl.Enum(self.clusters)
+        self.clusters = _sortable(clusters).drop_nulls().unique().sort()
+        self._codes = None if clusters.dtype.is_integer() else pl.Enum(self.clusters)
         self.draws = draws
         self._seed = seed
 
     @cached_property
     def counts(self) -> Floats:
         """How often each cluster (a row) is in each draw (a column)."""
-        size, draws = len(self.clusters), self.draws
-        picks = np.random.default_rng(self._seed).integers(size, size=(draws, size))
-        picks *= draws
-        picks += np.arange(draws)[:, None]
-        return np.bincount(picks.ravel(), minlength=size * draws).reshape(size, draws).astype(np.float64)
+        size, random = len(self.clusters), np.random.default_rng(self._seed)
+        counts = np.empty((size, self.draws))
+        for start in range(0, self.draws, _DRAWS_AT_ONCE):
+            draws = min(_DRAWS_AT_ONCE, self.draws - start)
+            picks = random.integers(size, size=(draws, size)) * draws + np.arange(draws)[:, None]
+            counts[:, start : start + draws] = np.bincount(picks.ravel(), minlength=size * draws).reshape(size, draws)
+        return counts
 
     def positions(self, frame: pl.DataFrame) -> NDArray[np.intp]:
         column = frame[self._column]
         if column.has_nulls():
             raise ValueError(f"some rows have no {self._column!r}")
-        return column.cast(pl.String).cast(self._codes).to_physical().to_numpy().astype(np.intp)
+        if self._codes is not None:
+            return column.cast(pl.String).cast(self._codes).to_physical().to_numpy().astype(np.intp)
+        known, given = self.clusters.to_numpy(), column.to_numpy()
+        at = np.minimum(np.searchsorted(known, given), len(known) - 1)
+        if (known[at] != given).any():
+            raise ValueError(f"some rows have a {self._column!r} that the bootstrap does not know")
+        return np.asarray(at)
 
     def weights(self, frame: pl.DataFrame) -> Floats:
         """How often each of the frame's rows (a column) is in each draw (a row)."""
@@ -148,7 +158,13 @@ class Statistic:
         return Method.PERCENTILE if can_draw and is_even else Method.JACKKNIFE
 
     def draws(self) -> Floats:
-        totals = np.concatenate([self.sums, self.sizes]) @ self.bootstrap.counts
+        return self._draws.copy()
+
+    @cached_property
+    def _draws(self) -> Floats:
+        return self._draws_from(np.concatenate([self.sums, self.sizes]) @ self.bootstrap.counts)
+
+    def _draws_from(self, totals: Floats) -> Floats:
         return self._combine(totals[: len(self.sums)], totals[len(self.sums) :])
 
     def estimate(self) -> Estimate:
@@ -157,23 +173,27 @@ class Statistic:
             low, high = _percentiles(self.draws())
         elif self.method is Method.JACKKNIFE:
             reach = self._standard_error * float(stdtrit(self._freedom, 1 - TAIL))
-            low, high = max(self.value - reach, self.bounds[0]), min(self.value + reach, self.bounds[1])
+            low, high = self.value - reach, self.value + reach
+        low, high = np.clip([low, high], *self.bounds).tolist()
         return Estimate(self.value, low, high, self.method, self.clusters, self.rows)
 
     def p_above(self, null: float = 0) -> float:
         """The one-sided p-value against "at most `null`"."""
+        return self._p_beyond(null, 1)
+
+    def p_different(self, null: float = 0) -> float:
+        return min(2 * min(self._p_beyond(null, 1), self._p_beyond(null, -1)), 1)
+
+    def _p_beyond(self, null: float, sign: int) -> float:
         if self.method is Method.TOO_FEW:
             return math.nan
         if self.method is Method.PERCENTILE:
             draws = self.draws()
-            return (1 + int(np.count_nonzero(draws <= null))) / (1 + len(draws))
+            return (1 + int(np.count_nonzero(sign * draws <= sign * null))) / (1 + len(draws))
         if not self._standard_error:
             # Every cluster agrees, so every draw would too.
-            return 1 / (1 + self.bootstrap.draws) if self.value > null else 1
-        return float(stdtr(self._freedom, (null - self.value) / self._standard_error))
-
-    def p_different(self, null: float = 0) -> float:
-        return min(2 * min(self.p_above(null), (self * -1).p_above(-null)), 1)
+            return 1 / (1 + self.bootstrap.draws) if sign * self.value > sign * null else 1
+        return float(stdtr(self._freedom, sign * (null - self.value) / self._standard_error))
 
     def _combine(self, sums: Floats, sizes: Floats) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -195,6 +215,15 @@ class Statistic:
         return math.sqrt(squares * (self.clusters - 1) / self.clusters)
 
 
+def draw_together(statistics: Iterable[Statistic]) -> None:
+    """Makes the draws of one Bootstrap's statistics in one pass over its counts, which is many times quicker."""
+    if drawn := [each for each in statistics if each.method is Method.PERCENTILE]:
+        parts = [np.concatenate([each.sums, each.sizes]) for each in drawn]
+        totals = np.concatenate(parts) @ drawn[0].bootstrap.counts
+        for each, own in zip(drawn, np.split(totals, np.cumsum([len(part) for part in parts])), strict=False):
+            vars(each)["_draws"] = each._draws_from(own)
+
+
 def average(statistics: Sequence[Statistic]) -> Statistic:
     return sum(statistics[1:], statistics[0]) * (1 / len(statistics))
 
@@ -202,6 +231,14 @@ def average(statistics: Sequence[Statistic]) -> Statistic:
 def intersection_union(p_values: Iterable[float]) -> float:
     """The p-value of "every one of these holds". Unknown if any of them is."""
     return float(np.max(list(p_values)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false finding among them stays at the level. Unknown ones stay unknown."""
+    given = np.array(p_values, dtype=np.float64)
+    order = np.argsort(given)
+    given[order] = np.minimum(np.maximum.accumulate(given[order] * np.arange(len(given), 0, -1)), 1)
+    return [float(each) for each in given]
 
 
 def summarise_draws(draws: Floats, clusters: int) -> Estimate:
@@ -213,6 +250,10 @@ def summarise_draws(draws: Floats, clusters: int) -> Estimate:
         return Estimate(mean, *_percentiles(draws), Method.PERCENTILE, clusters)
     reach = float(draws.std(ddof=1) * math.sqrt(clusters / (clusters - 1)) * stdtrit(clusters - 1, 1 - TAIL))
     return Estimate(mean, mean - reach, mean + reach, Method.BOOTSTRAP_T, clusters)
+
+
+def _sortable(clusters: pl.Series) -> pl.Series:
+    return clusters if clusters.dtype.is_integer() else clusters.cast(pl.String)
 
 
 def _percentiles(draws: Floats) -> tuple[float, float]:
