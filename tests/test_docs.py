@@ -1,34 +1,39 @@
-"""The examples in the README and the docs work as printed."""
+"""The examples in the README and the docs work as printed. `support.manual` says how to mark one."""
 
-import re
-import shlex
-from pathlib import Path
+import shutil
 
-from callsheet.providers.config import load_providers
+import pytest
 
-ROOT = Path(__file__).parents[1]
+from callsheet.providers.simulator import completion, error
+from support.manual import ROOT, Reader, commands, marked
 
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+PAGES = [page.relative_to(ROOT).as_posix() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]]
 
 
-async def test_the_readmes_plan_and_commands(lab):
-    sim = await lab.provider()
-    providers, plan = blocks("README.md", "yaml")[:2]
-    lab.write("providers.yaml", providers.replace("http://127.0.0.1:8099/v1", sim.base_url))
-    lab.write("plan.yaml", plan)
-    commands = re.findall(
-        r"^\$ callsheet ((?:check|run|sql) .*)", "".join(blocks("README.md", "console")), re.MULTILINE
-    )
-    results = [await lab.cli(*shlex.split(command, comments=True)) for command in commands]
-    assert [result.code for result in results] == [0, 0, 0]
-    assert results[-1].out.count('{"failure_probability": ') == 4
+def with_setbacks(received):
+    """So that queries about failures have something to find."""
+    if b"-limit = 11" in received.body:
+        return error(400, "the prompt is too long")
+    return completion("Probably fine.") if received.number == 1 else None
 
 
-async def test_the_manuals_plan_providers_and_queries(lab):
-    lab.write("example.yaml", *blocks("docs/providers.md", "yaml"))
-    assert load_providers(lab.folder / "example.yaml")["local"].concurrency == 8
-    await lab.provider("local")
-    assert (await lab.cli("run", lab.write("plan.yaml", *blocks("docs/plans.md", "yaml")))).code == 0
-    assert [len(await lab.rows(query)) for query in blocks("docs/sql.md", "sql")] == [3, 2, 3, 4]
+@pytest.mark.parametrize("page", [page for page in PAGES if marked(page)])
+async def test_the_marked_examples_run(lab, page):
+    programs = {command.split()[0] for block in marked(page) for command in commands(block)}
+    if missing := [program for program in programs & {"curl", "psql", "jq"} if not shutil.which(program)]:
+        pytest.skip(f"needs {', '.join(missing)}")
+    await Reader(lab).follow(page, with_setbacks if page == "docs/sql.md" else None)
+
+
+@pytest.mark.parametrize(
+    ("block", "complaint"),
+    [
+        ("console test\n$ true\n$ false | cat", "false | cat"),
+        ("sql test\nSELECT * FROM cells", "no rows"),
+        ("python test\nraise KeyError('broken')", "broken"),
+        ("yaml file=providers.yaml\nbase_url: https://vendor.invalid/v1", "may not reach"),
+    ],
+)
+async def test_a_broken_example_fails(lab, block, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        await Reader(lab).follow(lab.folder / lab.write("page.md", f"```{block}\n```\n"))
