@@ -1,8 +1,9 @@
 """Prometheus metrics for the whole fleet, from the ledger's running totals."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import accumulate
 from typing import get_args
 
@@ -12,9 +13,10 @@ from prometheus_client.registry import Collector
 
 from callsheet.ledger.overview import Overview, ProviderState
 from callsheet.ledger.quota import LATENCY_BOUNDS_S
-from callsheet.ledger.status import PlanState
-from callsheet.providers.limits import Limits
+from callsheet.ledger.status import PlanState, PlanStatus
 from callsheet.providers.outcomes import Outcome
+
+Value = float | Decimal | None
 
 
 def exposition(overview: Overview) -> bytes:
@@ -26,67 +28,96 @@ class _Scrape(Collector):
     overview: Overview
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("callsheet_workers", "Live workers.", self.overview.workers)
+        yield GaugeMetricFamily("callsheet_workers", "Live workers.", self.overview.fleet.workers)
         cells = GaugeMetricFamily("callsheet_cells", "Cells of all plans.", labels=["state"])
         for state, count in self.overview.cells:
             cells.add_metric([state], count)
         yield cells
+        # A provider that moved has a state for each address, and they count as one.
+        providers = defaultdict(list)
+        for provider in self.overview.fleet.providers:
+            providers[provider.name].append(provider)
         yield from self._plans()
-        yield from self._totals()
-        yield from self._providers()
+        yield from _provider_gauges(providers)
+        yield from _provider_counters(providers)
+        yield self._latencies()
 
     def _plans(self) -> Iterator[Metric]:
+        plans, signs = self.overview.plans, self.overview.signs
         cells = GaugeMetricFamily("callsheet_plan_cells", "Cells of a plan.", labels=["plan", "state"])
         states = GaugeMetricFamily("callsheet_plan_state", "1 for the plan's state.", labels=["plan", "state"])
-        money = GaugeMetricFamily(
-            "callsheet_plan_usd", "A plan's budget and what counts against it.", labels=["plan", "kind"]
-        )
-        for plan in self.overview.plans:
-            for kind, usd in [
-                ("budget", plan.budget_usd),
-                ("committed", plan.committed_usd),
-                ("spent", plan.spend_usd),
-            ]:
-                if usd is not None:
-                    money.add_metric([plan.name, kind], float(usd))
+        for plan in plans:
             for state, count in plan.cells:
                 cells.add_metric([plan.name, state], count)
             for state in get_args(PlanState):
                 states.add_metric([plan.name, state], state == plan.state)
-        yield from (cells, states, money)
+        yield from (cells, states)
 
-    def _totals(self) -> Iterator[Metric]:
-        attempts = CounterMetricFamily("callsheet_attempts", "Attempts that ended.", labels=["provider", "outcome"])
-        tokens = CounterMetricFamily("callsheet_tokens", "Tokens as reported.", labels=["provider", "direction"])
-        cost = CounterMetricFamily("callsheet_cost_usd", "Cost of the attempts with a price.", labels=["provider"])
-        sums: dict[str, Counter[str]] = {provider.name: Counter() for provider in self.overview.providers}
-        for row in self.overview.totals:
-            sums[row["provider"]].update({key: row[key] for key in ("input_tokens", "output_tokens", "cost_usd")})
-            sums[row["provider"]][row["outcome"]] = row["attempts"]
-        for name, total in sums.items():
-            for outcome in Outcome:
-                attempts.add_metric([name, outcome.value], float(total[outcome]))
-            for direction in ("input", "output"):
-                tokens.add_metric([name, direction], float(total[f"{direction}_tokens"]))
-            cost.add_metric([name], float(total["cost_usd"]))
-        yield from (attempts, tokens, cost)
+        def gauge(name: str, meaning: str, value: Callable[[PlanStatus], Value]) -> Metric:
+            return _gauge(f"callsheet_plan_{name}", meaning, "plan", {plan.name: value(plan) for plan in plans})
 
-    def _providers(self) -> Iterator[Metric]:
-        by_name: dict[str, list[ProviderState]] = defaultdict(list)
-        for provider in self.overview.providers:
-            by_name[provider.name].append(provider)
-        labels = ["provider"]
-        in_flight = GaugeMetricFamily("callsheet_provider_in_flight", "Calls that hold a slot.", labels=labels)
-        paused = GaugeMetricFamily("callsheet_provider_paused", "1 if it or a model of it is paused.", labels=labels)
-        limits = GaugeMetricFamily("callsheet_provider_limit", "Configured limits.", labels=[*labels, "limit"])
-        latency = HistogramMetricFamily("callsheet_reply_seconds", "Time to a model's answer.", labels=labels)
-        for name, states in by_name.items():
-            in_flight.add_metric([name], sum(state.quota.in_flight for state in states))
-            paused.add_metric([name], states[-1].is_paused)
-            for limit in Limits.model_fields:
-                if value := getattr(states[-1].config, limit):
-                    limits.add_metric([name, limit], value)
-            counts = accumulate(map(sum, zip(*(state.quota.latency_counts for state in states), strict=True)))
+        yield gauge("budget_usd", "A plan's budget.", lambda plan: plan.budget_usd)
+        yield gauge("spent_usd", "A plan's known costs.", lambda plan: plan.spend_usd)
+        yield gauge("committed_usd", "What counts against the budget.", lambda plan: plan.committed_usd)
+        yield gauge("time_left_seconds", "At the recent rate.", lambda plan: plan.time_left_s)
+        yield gauge("open_batches", "Batch API jobs that have not ended.", lambda plan: signs[plan.id]["open_batches"])
+        yield gauge(
+            "served_models",
+            "The most versions that have answered for one model of the plan; above 1, it changed in mid-plan.",
+            lambda plan: signs[plan.id]["served_models"],
+        )
+
+    def _latencies(self) -> Metric:
+        quotas = defaultdict(list)
+        for provider, quota in zip(self.overview.fleet.providers, self.overview.quotas, strict=True):
+            quotas[provider.name].append(quota)
+        family = HistogramMetricFamily("callsheet_reply_seconds", "Time to a model's answer.", labels=["provider"])
+        for name, parts in quotas.items():
+            counts = accumulate(map(sum, zip(*(part.latency_counts for part in parts), strict=True)))
             buckets = list(zip([*(str(float(bound)) for bound in LATENCY_BOUNDS_S), "+Inf"], counts, strict=True))
-            latency.add_metric([name], buckets, sum(state.quota.latency_sum_s for state in states))
-        yield from (in_flight, paused, limits, latency)
+            family.add_metric([name], buckets, sum(part.latency_sum_s for part in parts))
+        return family
+
+
+def _provider_gauges(providers: dict[str, list[ProviderState]]) -> Iterator[Metric]:
+    # The address that has work, or else the newest.
+    current = {name: max(reversed(states), key=lambda state: state.backlog > 0) for name, states in providers.items()}
+
+    def total(name: str, meaning: str, value: Callable[[ProviderState], int]) -> Metric:
+        sums: dict[str, Value] = {provider: sum(map(value, states)) for provider, states in providers.items()}
+        return _gauge(f"callsheet_provider_{name}", meaning, "provider", sums)
+
+    def now(name: str, meaning: str, value: Callable[[ProviderState], Value]) -> Metric:
+        values = {provider: value(state) for provider, state in current.items()}
+        return _gauge(f"callsheet_provider_{name}", meaning, "provider", values)
+
+    yield total("in_flight", "Calls that hold a slot.", lambda state: state.in_flight)
+    yield total("backlog_cells", "Unfinished cells of plans that are not on hold.", lambda state: state.backlog)
+    yield now("workers", "Live workers that can serve it.", lambda state: state.workers)
+    yield now("paused", "1 if it or a model of it is paused.", lambda state: bool(state.pauses))
+    yield now("limit_in_flight", "The configured concurrency.", lambda state: state.limits.concurrency)
+    for unit in ("requests", "tokens"):
+        rates = {name: getattr(state.limits, f"{unit}_per_minute") for name, state in current.items()}
+        per_second = {name: rate and rate / 60 for name, rate in rates.items()}
+        yield _gauge(f"callsheet_provider_limit_{unit}_per_second", "The configured rate.", "provider", per_second)
+
+
+def _provider_counters(providers: dict[str, list[ProviderState]]) -> Iterator[Metric]:
+    attempts = CounterMetricFamily("callsheet_attempts", "Attempts that ended.", labels=["provider", "outcome"])
+    tokens = CounterMetricFamily("callsheet_tokens", "Tokens as reported.", labels=["provider", "direction"])
+    cost = CounterMetricFamily("callsheet_cost_usd", "Cost of the attempts with a price.", labels=["provider"])
+    for name, states in providers.items():
+        for outcome in Outcome:
+            attempts.add_metric([name, outcome.value], sum(state.attempts[outcome] for state in states))
+        tokens.add_metric([name, "input"], sum(state.input_tokens for state in states))
+        tokens.add_metric([name, "output"], sum(state.output_tokens for state in states))
+        cost.add_metric([name], float(sum(state.cost_usd for state in states)))
+    yield from (attempts, tokens, cost)
+
+
+def _gauge(name: str, meaning: str, label: str, values: dict[str, Value]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric([key], float(value))
+    return family

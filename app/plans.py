@@ -33,6 +33,10 @@ class Paging(Parameters):
     limit: int = Field(100, ge=1, le=1000)
 
 
+class Listing(Paging):
+    decisions: bool = Field(False, description="List the review gate's plans, one a decision, instead of the others")
+
+
 class Submitting(Parameters):
     dry_run: bool = Field(False, description="Validate, audit and quote only")
 
@@ -77,9 +81,9 @@ async def submit_plan(
 
 
 @router.get("")
-async def get_plans(database: Ledger, query: Annotated[Paging, Query()]) -> PlanPage:
+async def get_plans(database: Ledger, query: Annotated[Listing, Query()]) -> PlanPage:
     """Newest first."""
-    plans = await list_plans(database, before=query.cursor, limit=query.limit + 1)
+    plans = await list_plans(database, before=query.cursor, limit=query.limit + 1, decisions=query.decisions)
     shown = plans[: query.limit]
     return PlanPage(items=shown, next_cursor=shown[-1].id if len(plans) > query.limit else None)
 

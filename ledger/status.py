@@ -91,10 +91,13 @@ async def plan_status(database: Database, name: str) -> PlanStatus:
     return status
 
 
-async def list_plans(database: Database, *, before: int | None = None, limit: int) -> list[PlanStatus]:
-    """Newest first."""
+async def list_plans(
+    database: Database, *, before: int | None = None, limit: int, decisions: bool = False
+) -> list[PlanStatus]:
+    """Newest first. The gate makes a plan for each decision, so those are listed apart."""
     async with database.snapshot() as connection:
-        return await statuses(connection, [row["id"] for row in await connection.fetch(SQL["ids"], before, limit)])
+        rows = await connection.fetch(SQL["ids"], before, limit, decisions)
+        return await statuses(connection, [row["id"] for row in rows])
 
 
 async def failures(database: Database, name: str) -> list[Failure]:

@@ -163,6 +163,8 @@ cells = Table(
     _required("pieces", ARRAY(BigInteger), comment="the texts that, joined, are the request"),
     UniqueConstraint("item_id", "repeat", "lane_id", "arm_id"),
     Index("cells_queue", "lane_id", "id"),
+    Index("cells_of_arm", "arm_id", "lane_id", "id"),
+    Index("cells_of_repeat", "repeat", "lane_id", "id", postgresql_where=text("repeat > 1")),
     comment="Ids rise in sending order.",
 )
 
@@ -236,6 +238,7 @@ outcomes = Table(
     Column("text", Text),
     Column("answer", JSONB),
     CheckConstraint(f"outcome IN ({', '.join(repr(each.value) for each in Outcome)})", name="outcomes_closed_set"),
+    Index("outcomes_not_accepted", "outcome", "attempt_id", postgresql_where=text("outcome <> 'accepted'")),
     Index("one_acceptance_a_cell", "cell_id", unique=True, postgresql_where=text("outcome = 'accepted'")),
 )
 
@@ -372,4 +375,16 @@ outcome_totals = Table(
     _zero("cost_usd", Numeric),
     _zero("unknown_costs"),
     comment="`late` attempts are also among the unknown ones, as totals only rise.",
+)
+
+provider_totals = Table(
+    "provider_totals",
+    metadata,
+    _key("provider_id", Integer),
+    _key("outcome", Text),
+    _zero("attempts"),
+    _zero("input_tokens"),
+    _zero("output_tokens"),
+    _zero("cost_usd", Numeric),
+    comment="Prometheus's counters: deleting or restoring a plan leaves them alone.",
 )

@@ -72,7 +72,7 @@ async def test_a_posted_plan_runs_and_can_be_read_back(lab):
         values["callsheet_plan_cells", "plan", "failed"] == values["callsheet_attempts_total", "rejected", "sim"] == 2
     )
     assert values["callsheet_cells", "accepted"] == values["callsheet_reply_seconds_count", "sim"] == 18
-    assert (values["callsheet_workers",], values["callsheet_provider_limit", "concurrency", "sim"]) == (1, 5)
+    assert (values["callsheet_workers",], values["callsheet_provider_limit_in_flight", "sim"]) == (1, 5)
 
 
 async def test_each_answer_to_a_post(lab):

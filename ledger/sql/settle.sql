@@ -40,6 +40,14 @@ WITH ended AS MATERIALIZED (
     DELETE FROM ledger.setbacks WHERE cell_id = ANY(ARRAY(SELECT cell_id FROM ended WHERE outcome = 'accepted'))
 ), unseen AS (
     INSERT INTO ledger.rescues (attempt_id, rescued_at, error) SELECT attempt_id, now(), error FROM ended WHERE $3
+), counted AS (
+    INSERT INTO ledger.provider_totals AS t (provider_id, outcome, attempts, input_tokens, output_tokens, cost_usd)
+    SELECT $2, outcome, count(*), coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0),
+           coalesce(sum(cost_usd), 0)
+    FROM ended GROUP BY outcome
+    ON CONFLICT (provider_id, outcome) DO UPDATE
+    SET attempts = t.attempts + excluded.attempts, input_tokens = t.input_tokens + excluded.input_tokens,
+        output_tokens = t.output_tokens + excluded.output_tokens, cost_usd = t.cost_usd + excluded.cost_usd
 )
 INSERT INTO ledger.outcome_totals AS t
     (lane_id, arm_id, provider_id, outcome, attempts, late, input_tokens, output_tokens, cost_usd, unknown_costs)

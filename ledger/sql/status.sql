@@ -1,5 +1,6 @@
 -- name: ids
-SELECT id FROM ledger.plans WHERE $1::bigint IS NULL OR id < $1 ORDER BY id DESC LIMIT $2
+SELECT id FROM ledger.plans WHERE ($1::bigint IS NULL OR id < $1) AND (origin = 'decision') = $3
+ORDER BY id DESC LIMIT $2
 
 -- name: lanes
 SELECT lanes.plan_id, plans.name AS plan, origin, hold, hold_reason, budget_usd, committed_usd, created_at,
@@ -47,28 +48,3 @@ WITH kind AS (
 SELECT model, arm, outcome, kind.cells, item AS example_item, error AS example_error
 FROM kind, LATERAL (SELECT * FROM public.cells WHERE cell_id = example_id OFFSET 0) AS example
 ORDER BY kind.cells DESC, lane_id, arm_id, outcome
-
--- name: watched_ids
--- The plans that get metrics of their own: unfinished ones first, then the newest.
-SELECT id FROM ledger.plans
-ORDER BY hold IS DISTINCT FROM 'cancelled' AND id IN (SELECT plan_id FROM ledger.lanes WHERE is_open) DESC, id DESC
-LIMIT $1
-
--- name: fleet_tallies
-SELECT hold = 'cancelled' AS is_cancelled, sum(planned)::bigint AS planned, sum(running)::bigint AS running,
-       sum(accepted)::bigint AS accepted, sum(failed)::bigint AS failed
-FROM ledger.tallies JOIN ledger.lanes ON lanes.id = lane_id JOIN ledger.plans ON plans.id = plan_id
-GROUP BY 1
-
--- name: fleet_totals
-SELECT providers.name AS provider, outcome, sum(attempts) AS attempts, sum(input_tokens) AS input_tokens,
-       sum(output_tokens) AS output_tokens, sum(cost_usd) AS cost_usd
-FROM ledger.outcome_totals JOIN ledger.providers ON providers.id = provider_id
-GROUP BY 1, 2
-
--- name: fleet_providers
-SELECT name, config, quota, EXISTS (SELECT FROM ledger.pauses WHERE provider_id = providers.id) AS is_paused
-FROM ledger.providers ORDER BY id
-
--- name: live_workers
-SELECT count(*) FROM ledger.workers WHERE heartbeat_at > now() - make_interval(secs => $1)

@@ -63,6 +63,15 @@ def upgrade() -> None:
         schema="ledger",
         comment="Ids rise in sending order.",
     )
+    op.create_index("cells_of_arm", "cells", ["arm_id", "lane_id", "id"], unique=False, schema="ledger")
+    op.create_index(
+        "cells_of_repeat",
+        "cells",
+        ["repeat", "lane_id", "id"],
+        unique=False,
+        schema="ledger",
+        postgresql_where=sa.text("repeat > 1"),
+    )
     op.create_index("cells_queue", "cells", ["lane_id", "id"], unique=False, schema="ledger")
     op.create_table(
         "flights",
@@ -133,6 +142,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         schema="ledger",
+    )
+    op.create_table(
+        "provider_totals",
+        sa.Column("provider_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("outcome", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("attempts", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cost_usd", sa.Numeric(), server_default="0", nullable=False),
+        sa.PrimaryKeyConstraint("provider_id", "outcome"),
+        schema="ledger",
+        comment="Prometheus's counters: deleting or restoring a plan leaves them alone.",
     )
     op.create_table(
         "providers",
@@ -312,6 +333,14 @@ def upgrade() -> None:
         unique=True,
         schema="ledger",
         postgresql_where=sa.text("outcome = 'accepted'"),
+    )
+    op.create_index(
+        "outcomes_not_accepted",
+        "outcomes",
+        ["outcome", "attempt_id"],
+        unique=False,
+        schema="ledger",
+        postgresql_where=sa.text("outcome <> 'accepted'"),
     )
     op.create_table(
         "pauses",

@@ -28,4 +28,4 @@ async def check(url, received_hashes):
         assert plan.committed_usd == sum(row["usd"] for row in attempts if row["plan"] == plan.name)
         ended = [row["outcome"] for row in attempts if row["plan"] == plan.name and row["outcome"]]
         assert Counter(plan.attempts) == Counter(ended)
-    assert sum(each.quota.in_flight for each in fleet.providers) == sum(row["outcome"] is None for row in attempts)
+    assert sum(each.in_flight for each in fleet.quotas) == sum(row["outcome"] is None for row in attempts)
