@@ -93,7 +93,8 @@ LEFT JOIN ledger.outcomes AS o ON o.attempt_id = attempts.id
 LEFT JOIN ledger.rescues ON rescues.attempt_id = attempts.id;
 
 CREATE VIEW public.responses AS
-SELECT plan, c.cell_id, model, arm, item, repeat, outcomes.attempt_id, labels, outcomes.text, outcomes.answer
+SELECT plan, c.cell_id, model, arm, item, repeat, outcomes.attempt_id, labels, outcomes.text, outcomes.answer,
+       outcomes.served_model
 FROM ledger.outcomes
 JOIN ledger.named_cells AS c ON c.cell_id = outcomes.cell_id
 WHERE outcomes.outcome = 'accepted';
@@ -116,9 +117,14 @@ SELECT plans.name AS plan, items.key COLLATE "default" AS item,
            SELECT (SELECT convert_from(body, 'UTF8') FROM ledger.texts WHERE id = piece.id)
            FROM unnest(items.long_texts) WITH ORDINALITY AS piece (id, place) ORDER BY piece.place
        ))), '{}') AS fields,
-       items.position + 1 AS position
+       items.position + 1 AS position, ledger.readable(items.labels) AS labels
 FROM ledger.items
 JOIN ledger.plans ON plans.id = items.plan_id;
+
+CREATE VIEW public.arms AS
+SELECT plans.name AS plan, arms.name AS arm, arms.labels, arms.id AS arm_id
+FROM ledger.arms
+JOIN ledger.plans ON plans.id = arms.plan_id;
 
 CREATE VIEW ledger.ready_lanes AS
 SELECT id, plan_id, provider_id
