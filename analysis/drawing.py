@@ -1,0 +1,63 @@
+"""The look of every figure, and its files."""
+
+import io
+from collections.abc import Callable
+from textwrap import fill
+from typing import Any, TypeVar
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+T = TypeVar("T")
+
+WIDTH_INCHES = 7.0
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too, for print.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "osD^vPX*"
+INK, GUIDE = "#222222", "#888888"
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "figure.constrained_layout.wspace": 0.07,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "callsheet",
+    # A reviewer's name is text, whatever dollar signs it has.
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+
+
+def render(title: str, draw: Callable[[Figure, T], None], data: T, *, is_simulated: bool) -> dict[str, bytes]:
+    """The figure by file suffix. The same data give the same bytes."""
+    title += ", simulated data" * is_simulated
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    with mpl.rc_context(_STYLE):
+        figure = Figure(layout="constrained")
+        draw(figure, data)
+        if is_simulated:
+            figure.suptitle("SIMULATED DATA", x=0.995, ha="right", size=7, weight="bold", color="#A33A00")
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Title": title})
+        figure.set_layout_engine("none")
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Title": title})
+    return {"svg": svg.getvalue(), "pdf": pdf.getvalue()}
+
+
+def look(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def wrapped(model: str) -> str:
+    return fill(model, 24, max_lines=2, placeholder="…")
+
+
+def side_by_side(figure: Figure, count: int, height_inches: float, **sharing: Any) -> list[Axes]:
+    figure.set_size_inches(WIDTH_INCHES, height_inches)
+    return list(figure.subplots(1, count, squeeze=False, **sharing)[0])
