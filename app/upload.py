@@ -8,7 +8,8 @@ import anyio.from_thread
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
-from callsheet.prompts.files import Format, PlanSource, check_document_size, stream_plan
+from callsheet.prompts.documents import Format, check_document_size
+from callsheet.prompts.files import PlanSource, stream_plan
 from callsheet.prompts.limits import MB
 
 if TYPE_CHECKING:

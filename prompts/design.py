@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
-from callsheet.prompts.layout import SCHEMA, Slot, Template
+from callsheet.prompts.factors import Crossing
+from callsheet.prompts.layout import SCHEMA, Template
 from callsheet.prompts.limits import MAX_ARMS, MAX_CONTRASTS, MAX_MODELS
-from callsheet.prompts.plan import Arm, Contrast, Model, Plan, Prompt, check_name
+from callsheet.prompts.plan import Arm, Contrast, Factors, Model, Plan, Prompt, check_name
 from callsheet.prompts.problems import ModelT, Problems, join_place, not_defined, quote
 from callsheet.prompts.values import as_text, encode
 
@@ -34,8 +36,7 @@ class ResolvedArm:
 
     @cached_property
     def slots(self) -> dict[str, None]:
-        parts = (part for message in self.messages for part in message["content"].parts)
-        return dict.fromkeys(part.name for part in parts if isinstance(part, Slot))
+        return self.prompt.slots if self.prompt else {}
 
     @cached_property
     def near_slots(self) -> list[str]:
@@ -52,6 +53,14 @@ class Design:
     arms: dict[str, ResolvedArm]
     contrasts: dict[str, Contrast]
     is_whole: bool
+
+    @property
+    def field_names(self) -> set[str]:
+        """The fields of an item that the plan reads."""
+        names = {"id"}
+        for arm in self.arms.values():
+            names.update(arm.where, arm.slots.keys() - arm.values.keys() if arm.prompt else ["prompt", "messages"])
+        return names
 
 
 def resolve(header: dict[str, Any], providers: Collection[str], problems: Problems) -> Design:
@@ -74,17 +83,29 @@ def resolve(header: dict[str, Any], providers: Collection[str], problems: Proble
             problems.add(f"models.{name}", cause if providers else f"{cause}; add it to the providers file")
             models[name] = None
 
-    implied: dict[str, Arm | None] = {name: Arm(prompt=name) for name in prompts} or {DEFAULT_ARM: Arm()}
-    declared = arms if header.get("arms") else implied
+    crossing = Crossing(prompts, problems)
+    crossing.add_arms(arms if header.get("arms") else _implied_arms(prompts, settings.factors), settings.factors)
+    declared = crossing.arms
+    if header.get("arms") or settings.factors:
+        arms = declared
+    listed = header.get("contrasts", [])
+    if isinstance(listed, list):
+        listed = [*islice(chain.from_iterable(map(crossing.spread, listed)), MAX_CONTRASTS + 1), *crossing.contrasts]
     resolved = {}
     if prompts or not header.get("prompts"):
         for name in declared:
             if arm := _resolve_arm(name, declared, models, prompts, problems):
                 resolved[name] = arm
-    contrasts = _contrasts(header.get("contrasts", []), declared, resolved, problems)
+    contrasts = _contrasts(listed, declared, resolved, problems)
     sound = {"models": _sound(models), "prompts": _sound(prompts), "arms": _sound(arms)}
-    plan = settings.model_copy(update={**sound, "contrasts": list(contrasts.values())})
+    plan = settings.model_copy(update={**sound, "factors": {}, "contrasts": list(contrasts.values())})
     return Design(plan, resolved, contrasts, is_whole=not problems)
+
+
+def _implied_arms(prompts: Collection[str], factors: Factors) -> dict[str, Arm | None]:
+    if factors and (len(prompts) < 2 or any(level.prompt for each in factors.values() for level in each.values())):
+        return {"": Arm()}
+    return {name: Arm(prompt=name) for name in prompts} or {DEFAULT_ARM: Arm()}
 
 
 def _sound(section: dict[str, ModelT | None]) -> dict[str, ModelT]:

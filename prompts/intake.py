@@ -8,7 +8,8 @@ from hashlib import sha256
 from typing import Any
 
 from callsheet.prompts.design import LONE_SURROGATE, Design, resolve
-from callsheet.prompts.files import Items, PlanSource
+from callsheet.prompts.documents import Items
+from callsheet.prompts.files import PlanSource
 from callsheet.prompts.limits import MAX_CELLS, MAX_ITEMS, MAX_ITEMS_BYTES, MB
 from callsheet.prompts.matching import Matcher
 from callsheet.prompts.plan import check_name
@@ -51,7 +52,7 @@ def take_in(source: PlanSource, encoders: Mapping[str, Encoder]) -> Draft:
         renderer = Renderer(design, encoders, problems)
         draft = Draft(design, Matcher(design), renderer, Spool(design.plan.seed), problems, Counter())
         try:
-            _take_items(draft, given.items)
+            _take_items(draft, given.all_items(design.field_names))
         except BaseException as error:
             draft.close()
             if isinstance(error, BadInput):

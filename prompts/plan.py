@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from callsheet.prompts import schemas
+from callsheet.prompts.layout import Slot, Template
 from callsheet.prompts.limits import MAX_NAME_CHARACTERS
+from callsheet.prompts.problems import quote
 from callsheet.prompts.values import as_text, encode
 
 PLAN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
@@ -65,6 +67,11 @@ class Prompt(Part):
     messages: list[Message] = Field(min_length=1)
     answer_schema: dict[str, Any] | None = Field(None, alias="schema")
 
+    @property
+    def slots(self) -> dict[str, None]:
+        parts = (part for message in self.messages for part in Template.parse(message.content).parts)
+        return dict.fromkeys(part.name for part in parts if isinstance(part, Slot))
+
     @field_validator("answer_schema")
     @classmethod
     def _compiles(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -78,6 +85,34 @@ class Prompt(Part):
         return schema
 
 
+class Level(Part):
+    prompt: Name | None = None
+    values: dict[str, Any] = {}
+    labels: dict[str, Any] = {}
+
+
+def _spell_out_levels(factors: object) -> object:
+    """A level that is only a value fills the slot named after its factor, and in a list it is its own name."""
+    if not isinstance(factors, dict):
+        return factors
+    spelled = {}
+    for factor, levels in factors.items():
+        if isinstance(levels, list):
+            names = [as_text(level) for level in levels]
+            if len(set(names)) < len(names) or any(not name.strip() or "\n" in name for name in names):
+                raise ValueError(f"{quote(factor)} has a repeated, empty or multi-line level; write {{name: text}}")
+            levels = {name: {"values": {factor: level}} for name, level in zip(names, levels, strict=True)}
+        if not isinstance(levels, dict) or not levels:
+            raise ValueError(f"{quote(factor)} must have levels: a list of values, or a mapping of names to values")
+        spelled[factor] = {
+            name: level if isinstance(level, dict) else {"values": {factor: level}} for name, level in levels.items()
+        }
+    return spelled
+
+
+Factors = Annotated[dict[Name, dict[Name, Level]], BeforeValidator(_spell_out_levels)]
+
+
 class Arm(Part):
     prompt: Name | None = None
     values: dict[str, Any] = {}
@@ -86,6 +121,7 @@ class Arm(Part):
     where: dict[str, Any] = {}
     models: Annotated[Names, Field(min_length=1)] | None = None
     repeat_of: Name | None = None
+    factors: Factors = {}
 
 
 class Contrast(Part):
@@ -103,4 +139,5 @@ class Plan(Part):
     models: dict[str, Model]
     prompts: dict[str, Prompt] = {}
     arms: dict[str, Arm] = {}
+    factors: Factors = {}
     contrasts: list[Contrast] = []

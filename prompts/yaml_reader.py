@@ -17,7 +17,7 @@ _JSON_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?([eE][-+]?[
 _LOOSE_FRACTION = re.compile(r"[-+]?(\.[0-9]{1,15}|[0-9]{1,15}\.[0-9]{0,15})([eE][-+]?[0-9]{1,2})?")
 
 # Under these keys a scalar is text unless JSON would spell it the same way.
-_TEXT_KEYS = frozenset({"items", "values", "labels", "where", "messages"})
+_TEXT_KEYS = frozenset({"items", "values", "labels", "where", "messages", "factors"})
 _SETTING_KEYS = frozenset({"schema", "params"})
 
 

@@ -120,7 +120,6 @@ def test_items_come_from_a_file_beside_the_plan(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
-        ("a.csv", "id;text\n1;a", "separated by ';'"),
         ("a.csv", "id,text\n1,a,b", "line 2: has 3 fields"),
         ("a.csv", "text,text\na,b", "appears twice"),
         ("a.csv", 'id,text\n1,"open', "bad quoting"),

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 from callsheet.prompts.files import read_settings_file
 from callsheet.prompts.problems import BadInput, Problem, quote
 from callsheet.study.corpus.paired import Context, Id, Prose
-from callsheet.study.corpus.records import parsed, read_as, read_records, records_of
+from callsheet.study.corpus.records import parsed, read_as, read_records
 
 _PATCH = ("model_patch", "patch")
 _GENERATOR = ("model_name_or_path", "generator")
@@ -101,11 +101,8 @@ def _verdicts(path: Path) -> _Lookup:
         document = read_settings_file(path)
         if isinstance(document, dict) and any(isinstance(document.get(k), list) for k in ("resolved_ids", "resolved")):
             return _from_report(document)
-        records = records_of(document, path.name)
-    else:
-        records = read_records(path, {*_Result.model_fields, *_GENERATOR})
     known: dict[tuple[str, str | None], bool | None] = {}
-    for place, record in records:
+    for place, record in read_records(path, {*_Result.model_fields, *_GENERATOR}):
         result = parsed(_Result, record, place)
         if known.setdefault((result.instance_id, result.generator), result.resolved) != result.resolved:
             raise BadInput([Problem(place, f"{quote(result.instance_id)} has two different results")])
