@@ -1,5 +1,65 @@
-"""Exports, and deleting a plan."""
+"""Routes that take a plan's results or its whole record away, or delete it."""
 
-from fastapi import APIRouter
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from tempfile import TemporaryFile
+from typing import IO, Annotated
 
-router = APIRouter(tags=["exports"])
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+
+from callsheet.analysis.exports.export import export
+from callsheet.analysis.exports.formats import MEDIA_TYPES, Format
+from callsheet.app.plans import Parameters, refuse_repeated_parameters
+from callsheet.app.state import Ledger
+from callsheet.prompts.limits import MB
+
+router = APIRouter(prefix="/plans/{name}", tags=["exports"], dependencies=[Depends(refuse_repeated_parameters)])
+
+SUMMARY_HEADER = "Callsheet-Summary"
+
+
+class Exporting(Parameters):
+    format: Format = "csv"
+    long_fields: bool = Field(True, description="Include the item fields that hold a text of over 200 characters")
+    keeps_batch_form: bool = Field(False, description="For a plan from a Batch file, `jsonl` means `openai-batch`")
+
+
+@router.get(
+    "/export",
+    response_class=Response,
+    responses={200: {"content": {each.partition(";")[0]: {} for each in MEDIA_TYPES.values()}}},
+)
+async def export_results(name: str, database: Ledger, query: Annotated[Exporting, Query()]) -> Response:
+    """A row for every cell, with the fields of its item and of its answer as columns."""
+    suffix = "jsonl" if query.format == "openai-batch" else query.format
+    return await _download(
+        lambda file: export(database, name, file, **query.model_dump()), f"{name}.{suffix}", MEDIA_TYPES[query.format]
+    )
+
+
+async def _download(write: Callable[[IO[bytes]], Awaitable[BaseModel]], file_name: str, media_type: str) -> Response:
+    """Written whole first, so that a failure has a status and a slow reader holds no snapshot."""
+    file = TemporaryFile()  # noqa: SIM115
+    try:
+        summary = (await write(file)).model_dump(mode="json")
+    except BaseException:
+        file.close()
+        raise
+    if "notes" in summary:
+        summary["notes"] = [note[:300] for note in summary["notes"][:8]]
+    headers = {
+        "Content-Length": str(file.tell()),
+        "Content-Disposition": f'attachment; filename="{file_name}"',
+        "X-Content-Type-Options": "nosniff",
+        SUMMARY_HEADER: json.dumps(summary),
+    }
+    return StreamingResponse(_blocks(file), media_type=media_type, headers=headers)
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while block := file.read(MB):
+            yield block

@@ -1,7 +1,6 @@
 """Prints the rows of a query as a table, CSV or JSON."""
 
 import csv
-import re
 import sys
 from collections import Counter
 from datetime import date, time, timedelta
@@ -11,14 +10,13 @@ from math import isfinite
 import asyncpg
 import msgspec
 
+from callsheet.analysis.formulas import inert
 from callsheet.cli.terminal import harmless, show_table
 from callsheet.ledger.query import Rows
 from callsheet.prompts.problems import BadInput, Problem, quote
 
 MAX_TABLE_ROWS = 100_000
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
@@ -34,9 +32,9 @@ async def write_table(rows: Rows) -> None:
 async def write_csv(rows: Rows) -> None:
     writer = csv.writer(sys.stdout)
     shown = harmless if sys.stdout.isatty() else str
-    writer.writerow(map(_inert, rows.names))
+    writer.writerow(map(inert, rows.names))
     async for record in rows.records:
-        writer.writerow([shown(_inert(_text(value))) for value in record])
+        writer.writerow([shown(inert(_text(value))) for value in record])
 
 
 async def write_json(rows: Rows) -> None:
@@ -77,8 +75,3 @@ def _plain(value: object, is_json: bool = False) -> object:
 def _text(value: object) -> str:
     plain = _plain(value)
     return "" if plain is None else plain if isinstance(plain, str) else _encode(plain).decode()
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

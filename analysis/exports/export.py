@@ -1,0 +1,66 @@
+"""Writes a plan's results in a format."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+import anyio.to_thread
+from pydantic import BaseModel
+
+from callsheet.analysis.exports.formats import Format, format_of
+from callsheet.analysis.exports.openai_batch import write_openai_batch
+from callsheet.analysis.exports.table import Table
+from callsheet.analysis.exports.text_files import write_csv, write_jsonl
+from callsheet.ledger.database import Database
+from callsheet.ledger.results import Results, read_results
+from callsheet.ledger.saving import replacing
+
+
+class Exported(BaseModel):
+    format: Format
+    rows: int
+    notes: list[str]  # on what the format could not hold as it is
+
+
+async def export_file(
+    database: Database, name: str, path: Path, format: Format | None = None, *, long_fields: bool = True
+) -> Exported:
+    """With no format the suffix decides, and a plan from a Batch file gets that API's output as its JSONL."""
+    chosen = format or format_of(path)
+    with replacing(path) as file:
+        return await export(database, name, file, chosen, long_fields=long_fields, keeps_batch_form=format is None)
+
+
+async def export(
+    database: Database,
+    name: str,
+    file: IO[bytes],
+    format: Format,
+    *,
+    long_fields: bool = True,
+    keeps_batch_form: bool = False,
+) -> Exported:
+    replies = None if format == "jsonl" and keeps_batch_form else format == "openai-batch"
+    async with read_results(database, name, long_fields=long_fields, replies=replies) as results:
+        return await anyio.to_thread.run_sync(_write, results, file, format, long_fields)
+
+
+def _write(results: Results, file: IO[bytes], format: Format, long_fields: bool) -> Exported:
+    if results.has_replies:
+        return Exported(format="openai-batch", rows=write_openai_batch(results, file), notes=[])
+    table = Table(results, long_fields=long_fields)
+    _writer(format)(table, file)
+    return Exported(format=format, rows=table.rows, notes=table.notes)
+
+
+def _writer(format: Format) -> Callable[[Table, IO[bytes]], None]:
+    """Each of these libraries takes longer to import than a small export takes to write."""
+    if format == "parquet":
+        from callsheet.analysis.exports.parquet import write_parquet
+
+        return write_parquet
+    if format == "xlsx":
+        from callsheet.analysis.exports.workbook import write_xlsx
+
+        return write_xlsx
+    return write_csv if format == "csv" else write_jsonl

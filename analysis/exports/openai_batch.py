@@ -1,0 +1,38 @@
+"""The output file of OpenAI's Batch API."""
+
+from typing import IO
+
+import msgspec
+
+from callsheet.ledger.results import Cell, Results
+from callsheet.prompts.problems import BadInput, Problem, quote
+
+
+def write_openai_batch(results: Results, file: IO[bytes]) -> int:
+    """Returns the number of lines."""
+    if not results.has_one_cell_an_item:
+        cause = "the openai-batch format has one line an item, and this plan has another number of cells; use jsonl"
+        raise BadInput([Problem(f"plan {quote(results.name)}", cause)])
+    lines = 0
+    for item, cell in results.rows():
+        line = {"id": f"batch_req_{cell.cell_id}", "custom_id": item.key, "response": _response(cell)}
+        file.write(msgspec.json.encode(line | {"error": _error(cell)}) + b"\n")
+        lines += 1
+    return lines
+
+
+def _response(cell: Cell) -> object:
+    if cell.reply is None or cell.state not in ("accepted", "failed"):
+        return None
+    text = cell.reply.body.decode("utf-8-sig", errors="replace")
+    try:
+        body: object = msgspec.Raw(msgspec.json.format(text, indent=-1))
+    except (msgspec.DecodeError, RecursionError):
+        body = text
+    return {"status_code": cell.reply.http_status, "request_id": cell.reply.request_id or "", "body": body}
+
+
+def _error(cell: Cell) -> object:
+    if cell.state == "failed":
+        return {"code": cell.outcome, "message": cell.error or ""}
+    return None if cell.state == "accepted" else {"code": cell.state, "message": f"the call is {cell.state}"}

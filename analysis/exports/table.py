@@ -1,0 +1,150 @@
+"""A plan's results as one flat table: a row a cell, with its item's fields and its answer's fields as columns."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any
+
+from callsheet.analysis.exports.columns import Column, Values
+from callsheet.ledger.results import Cell, Item, Results
+
+MAX_UNDECLARED_FIELDS = 200
+BATCH_VALUES = 200_000
+BATCH_CHARACTERS = 8_000_000
+
+_KEYS: dict[str, type] = {"plan": str, "model": str, "arm": str, "item": str, "repeat": int}
+_BEFORE_ANSWER: dict[str, type] = {"state": str}
+_AFTER_ANSWER: dict[str, type] = {
+    "text": str,
+    "outcome": str,
+    "error": str,
+    "attempts": int,
+    "served_model": str,
+    "input_tokens": int,
+    "output_tokens": int,
+    "cost_usd": Decimal,
+    "cell_id": int,
+    "request_sha256": str,
+}
+_SCHEMA_TYPES: dict[str, type] = {"boolean": bool, "integer": int, "number": Decimal}
+# The field under which an answer that is not an object stands. No stored answer has a key with NUL.
+_WHOLE = "\0"
+_NOTHING: dict[str, Any] = {}
+
+Fields = dict[str, Column]
+
+
+class Table:
+    """Reads the results once to find the columns and their types; `batches` reads them again."""
+
+    def __init__(self, results: Results, *, long_fields: bool) -> None:
+        self._results = results
+        self.notes: list[str] = []
+        self._own = {name: Column(name, {kind}) for name, kind in (_KEYS | _BEFORE_ANSWER | _AFTER_ANSWER).items()}
+        self._labels: Fields = {}
+        _learn(self._labels, [arm.labels for arm in results.arms.values()])
+        self._fields = self._learn_items(long_fields)
+        self.rows = 0
+        self._answers = self._learn_cells()
+
+        taken = set(self._own)
+        for prefix, fields in (("item.", self._fields), ("arm.", self._labels), ("answer.", self._answers)):
+            for column in fields.values():
+                while column.name in taken or not column.name:
+                    column.name = prefix + column.name
+                taken.add(column.name)
+        self.columns = [
+            *(self._own[name] for name in _KEYS),
+            *self._labels.values(),
+            *self._fields.values(),
+            *(self._own[name] for name in _BEFORE_ANSWER),
+            *self._answers.values(),
+            *(self._own[name] for name in _AFTER_ANSWER),
+        ]
+
+    def batches(self) -> Iterator[list[Values]]:
+        """Each has a list of values for each column."""
+        row_characters = sum(column.longest_text for column in self.columns)
+        size = max(1, min(BATCH_VALUES // len(self.columns), BATCH_CHARACTERS // max(row_characters, 1)))
+        rows = self._results.rows()
+        while batch := [row for _, row in zip(range(size), rows, strict=False)]:
+            yield self._values([item for item, _ in batch], [cell for _, cell in batch])
+
+    def _values(self, items: list[Item], cells: list[Cell]) -> list[Values]:
+        models = self._results.models
+        arms = [self._results.arms[cell.arm_id] for cell in cells]
+        fields = [item.short_fields | item.long_fields if item.long_fields else item.short_fields for item in items]
+        answers = _answer_fields(cells)
+        return [
+            [self._results.name] * len(cells),
+            [models[cell.lane_id] for cell in cells],
+            [arm.name for arm in arms],
+            [item.key for item in items],
+            [cell.repeat for cell in cells],
+            *([arm.labels.get(name) for arm in arms] for name in self._labels),
+            *([each.get(name) for each in fields] for name in self._fields),
+            *(list(map(attrgetter(name), cells)) for name in _BEFORE_ANSWER),
+            *([each.get(name) for each in answers] for name in self._answers),
+            *(list(map(attrgetter(name), cells)) for name in _AFTER_ANSWER),
+        ]
+
+    def _learn_items(self, long_fields: bool) -> Fields:
+        fields: Fields = {}
+        left_out = {"id"}  # which is the column `item`
+        for items in self._results.items():
+            _learn(fields, [item.short_fields | item.long_fields for item in items])
+            if not long_fields:
+                left_out.update(name for item in items for name in item.long_fields)
+        return {name: column for name, column in fields.items() if name not in left_out}
+
+    def _learn_cells(self) -> Fields:
+        declared = _declared_fields(self._results.spec)
+        fields = {name: Column(name) for name in declared}
+        limit, is_cut = len(declared) + MAX_UNDECLARED_FIELDS, False
+        for cells in self._results.cells():
+            self.rows += len(cells)
+            for name in ("text", "error", "served_model", "cost_usd"):
+                self._own[name].learn(list(map(attrgetter(name), cells)))
+            is_cut |= _learn(fields, _answer_fields(cells), limit)
+        for name, kind in declared.items():
+            if kind is Decimal or not fields[name].uses:
+                fields[name].types.add(kind)
+        if _WHOLE in fields:
+            fields[_WHOLE].name = "answer"
+        if is_cut:
+            self.notes.append(
+                f"only the first {MAX_UNDECLARED_FIELDS} answer fields that no schema names have columns; "
+                "the column `text` has each whole reply"
+            )
+        return fields
+
+
+def _answer_fields(cells: list[Cell]) -> list[dict[str, Any]]:
+    answers = (cell.answer for cell in cells)
+    return [each if type(each) is dict else _NOTHING if each is None else {_WHOLE: each} for each in answers]
+
+
+def _learn(fields: Fields, records: Iterable[dict[str, Any]], limit: float = float("inf")) -> bool:
+    """Returns whether a field was left out."""
+    values, is_cut = defaultdict(list), False
+    for record in records:
+        for name, value in record.items():
+            values[name].append(value)
+    for name, found in values.items():
+        if name in fields or len(fields) < limit:
+            fields.setdefault(name, Column(name)).learn(found)
+        else:
+            is_cut = True
+    return is_cut
+
+
+def _declared_fields(spec: dict[str, Any]) -> dict[str, type]:
+    """In the schemas' order, so that a plan has the same columns before and after its answers come."""
+    declared: dict[str, type] = {}
+    for prompt in spec.get("prompts", {}).values():
+        for name, part in (prompt.get("schema") or {}).get("properties", {}).items():
+            named = part.get("type") if isinstance(part, dict) else None
+            kinds = [each for each in (named if isinstance(named, list) else [named]) if each != "null"]
+            declared.setdefault(name, _SCHEMA_TYPES.get(str(kinds[0]), str) if len(kinds) == 1 else str)
+    return declared

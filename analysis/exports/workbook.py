@@ -1,0 +1,98 @@
+"""XLSX. What a cell or a sheet cannot hold goes on in further columns or sheets."""
+
+from collections.abc import Iterator
+from math import ceil, isfinite
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import xlsxwriter
+
+from callsheet.analysis.exports.columns import Column, Values
+from callsheet.analysis.exports.table import Table
+from callsheet.prompts.problems import Problem, TooLarge
+
+MAX_SHEET_ROWS = 1_048_575  # under the header
+MAX_SHEET_COLUMNS = 16_384
+MAX_CELL_UNITS = 32_767  # of UTF-16
+
+
+def write_xlsx(table: Table, file: IO[bytes]) -> None:
+    parts = _parts_needed(table)
+    header = [each for column, count in zip(table.columns, parts, strict=True) for each in _headings(column, count)]
+    if len(header) > MAX_SHEET_COLUMNS:
+        cause = f"a sheet holds {MAX_SHEET_COLUMNS:,} columns, and this plan needs {len(header):,}; use another format"
+        raise TooLarge([Problem("xlsx", cause)])
+    with TemporaryDirectory() as folder:
+        book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True, "tmpdir": folder})
+        rows = (row for batch in table.batches() for row in zip(*_spread(table.columns, parts, batch), strict=True))
+        for first in range(0, table.rows, MAX_SHEET_ROWS):
+            sheet = book.add_worksheet(f"results {first // MAX_SHEET_ROWS + 1}" if first else "results")
+            _fill(book, sheet, header, rows, min(MAX_SHEET_ROWS, table.rows - first))
+        book.close()
+
+    if table.rows > MAX_SHEET_ROWS:
+        table.notes.append(f"a sheet holds {MAX_SHEET_ROWS:,} rows, so the rest are on further sheets")
+    for column, count in zip(table.columns, parts, strict=True):
+        if count > 1:
+            limit = f"{MAX_CELL_UNITS:,} characters" if column.kind == "text" else "15 digits of a number"
+            added = ", ".join(repr(name) for name, _ in _headings(column, count)[1:4])
+            table.notes.append(f"a cell holds {limit}, so {column.name!r} goes on in {added}{', …' * (count > 4)}")
+
+
+def _fill(book: Any, sheet: Any, header: list[tuple[str, str]], rows: Iterator[Values], count: int) -> None:
+    bold = book.add_format({"bold": True})
+    for place, (name, _) in enumerate(header):
+        sheet.set_column(place, place, min(max(len(name) + 4, 12), 40))
+        sheet.write_string(0, place, name, bold)
+    sheet.freeze_panes(1, 0)
+    sheet.autofilter(0, 0, count, len(header) - 1)
+    # Never `write`, which would take a text for a formula or a link.
+    by_kind = {"text": sheet.write_string, "boolean": sheet.write_boolean}
+    writers = [by_kind.get(kind, sheet.write_number) for _, kind in header]
+    for number, row in zip(range(1, count + 1), rows, strict=False):
+        for place, value in enumerate(row):
+            if value is not None and writers[place](number, place, value):
+                raise RuntimeError(f"the value of row {number}, column {header[place][0]!r} did not fit its cell")
+
+
+def _parts_needed(table: Table) -> list[int]:
+    """How many of the sheet's columns each of the table's takes."""
+    parts = [1 + (each.kind in ("integer", "decimal") and not each.fits_a_double) for each in table.columns]
+    doubtful = [
+        place
+        for place, column in enumerate(table.columns)
+        if column.kind == "text" and 2 * column.longest_text > MAX_CELL_UNITS
+    ]
+    for batch in table.batches() if doubtful else ():
+        for place in doubtful:
+            texts = set(table.columns[place].texts(batch[place]))
+            parts[place] = max(parts[place], *(len(_cut(text)) for text in texts))
+    return parts
+
+
+def _headings(column: Column, parts: int) -> list[tuple[str, str]]:
+    further = [f"{column.name} ({part + 1 if column.kind == 'text' else 'exact'})" for part in range(1, parts)]
+    return [(column.name, column.kind), *((name, "text") for name in further)]
+
+
+def _spread(columns: list[Column], parts: list[int], batch: list[Values]) -> Iterator[Values]:
+    for column, count, values in zip(columns, parts, batch, strict=True):
+        if column.kind == "text" and count > 1:
+            cuts = [_cut(text) for text in column.texts(values)]
+            yield from ([cut[part] if part < len(cut) else None for cut in cuts] for part in range(count))
+        elif column.kind == "text":
+            yield column.texts(values)
+        elif count > 1:
+            texts = column.texts(values)
+            yield [number if text and isfinite(number := float(text)) else None for text in texts]
+            yield texts
+        else:
+            yield [None if each is None else float(each) for each in values] if column.kind == "decimal" else values
+
+
+def _cut(text: str | None) -> list[str]:
+    if text is None:
+        return []
+    # A character may take two units.
+    size = MAX_CELL_UNITS if len(text.encode("utf-16-le")) == 2 * len(text) else MAX_CELL_UNITS // 2
+    return [text[part * size : (part + 1) * size] for part in range(ceil(len(text) / size))] or [""]

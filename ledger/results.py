@@ -1,0 +1,124 @@
+"""A plan's cells with their answers, copied from one snapshot into temporary files.
+
+The database is let go before the slow work of formatting starts, and the files can be read more than once.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeVar
+
+import msgspec
+
+from callsheet.ledger.control import find_plan
+from callsheet.ledger.database import Database, one
+from callsheet.ledger.saving import copy_lines
+from callsheet.ledger.sql import statements
+
+SQL = statements("results")
+
+BATCH_BYTES = 1024 * 1024
+# Lookups repeat nowhere, and the planner would otherwise cache them.
+LOOKUP_SETTINGS = "SET LOCAL enable_memoize = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"
+
+T = TypeVar("T")
+decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+class Reply(msgspec.Struct, array_like=True, gc=False):
+    http_status: int | None
+    request_id: str | None
+    body: bytes
+
+
+class Item(msgspec.Struct, array_like=True, gc=False):
+    key: str
+    short_fields: dict[str, Any]
+    long_fields: dict[str, Any]
+    id: int
+
+
+class Cell(msgspec.Struct, array_like=True, gc=False):
+    item_id: int
+    lane_id: int
+    arm_id: int
+    repeat: int
+    cell_id: int
+    state: str
+    outcome: str | None
+    error: str | None
+    text: str | None
+    answer: Any
+    served_model: str | None
+    attempts: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: Decimal | None
+    request_sha256: str | None
+    reply: Reply | None
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    labels: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Results:
+    name: str
+    spec: dict[str, Any]
+    models: dict[int, str]
+    arms: dict[int, Arm]
+    has_one_cell_an_item: bool
+    has_replies: bool
+    _items: IO[bytes]
+    _cells: IO[bytes]
+
+    def items(self) -> Iterator[list[Item]]:
+        return _batches(self._items, Item)
+
+    def cells(self) -> Iterator[list[Cell]]:
+        return _batches(self._cells, Cell)
+
+    def rows(self) -> Iterator[tuple[Item, Cell]]:
+        """In the order of the items as they were given, then by model, arm and repeat."""
+        items = (item for batch in self.items() for item in batch)
+        item = None
+        for batch in self.cells():
+            for cell in batch:
+                while item is None or item.id != cell.item_id:
+                    item = next(items)
+                yield item, cell
+
+
+@asynccontextmanager
+async def read_results(
+    database: Database, name: str, *, long_fields: bool, replies: bool | None
+) -> AsyncIterator[Results]:
+    """With `replies` None, only a plan that came from a Batch file has them."""
+    with TemporaryFile() as items, TemporaryFile() as cells:
+        async with database.long_transactions, database.snapshot() as connection:
+            plan = await find_plan(connection, name)
+            await connection.execute(LOOKUP_SETTINGS)
+            facts = await one(connection, SQL["plan"], plan["id"])
+            spec, is_single = decode_exactly(facts["spec"]), facts["items"] == facts["cells"]
+            if replies is None:
+                replies = bool(is_single and facts["has_body"] and not spec.get("prompts"))
+            models = {row["id"]: row["name"] for row in await connection.fetch(SQL["lanes"], plan["id"])}
+            arms = {
+                row["id"]: Arm(row["name"], decode_exactly(row["labels"]))
+                for row in await connection.fetch(SQL["arms"], plan["id"])
+            }
+            await copy_lines(connection, items, SQL["items"], plan["id"], long_fields and not replies)
+            await copy_lines(connection, cells, SQL["cells"], plan["id"], plan["hold"] == "cancelled", replies)
+        yield Results(name, spec, models, arms, is_single, replies, items, cells)
+
+
+def _batches(file: IO[bytes], kind: type[T]) -> Iterator[list[T]]:
+    decoder = msgspec.json.Decoder(kind, float_hook=Decimal)
+    file.seek(0)
+    while block := file.read(BATCH_BYTES):
+        yield decoder.decode_lines(block + file.readline())

@@ -1,0 +1,46 @@
+"""Files that appear whole or not at all, and queries copied into files."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+from typing import IO
+
+from callsheet.ledger.database import Connection
+from callsheet.prompts.problems import BadInput, Problem
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """What is written takes the place of `path` only if the block ends well."""
+    final = Path(os.path.realpath(path))
+    partial = final.with_name(f".callsheet-{token_hex(6)}.partial")
+    try:
+        if final.exists() and not final.is_file():
+            raise BadInput([Problem(str(path), "is a folder or a device; name a file")])
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("xb") as file:
+            if final.exists():
+                shutil.copymode(final, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(final)
+    except OSError as error:
+        raise BadInput([Problem(str(path), f"cannot be written: {error.strerror or error}")]) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+async def copy_lines(connection: Connection, file: IO[bytes], statement: str, *arguments: object) -> None:
+    """Writes a query's one column of JSON, a row a line, and rewinds the file."""
+
+    async def write(block: bytes) -> None:
+        file.write(block)
+
+    # JSON never holds these two bytes unescaped, so CSV quotes and escapes nothing.
+    await connection.copy_from_query(statement, *arguments, output=write, format="csv", quote="\x01", delimiter="\x02")
+    file.seek(0)
