@@ -27,6 +27,8 @@ def show_summary(summary: Quote) -> None:
     show(f"Cost: {_quoted_cost(summary)}.")
     if summary.time_at_limits_s is not None:
         show(f"Time: at least {duration(summary.time_at_limits_s)}, at the limits of {summary.slowest_provider}.")
+    if summary.batch_models:
+        show(f"Batches: {', '.join(summary.batch_models)} may take a day or more.")
     rows = [
         (name, each.provider, each.cells, each.input_tokens, each.max_output_tokens or "")
         for name, each in summary.models.items()
@@ -55,6 +57,8 @@ def show_totals(status: PlanStatus) -> None:
     if status.attempts:
         show("Attempts: " + ", ".join(f"{number:,} {outcome}" for outcome, number in status.attempts.items()))
         show(f"Tokens: {status.input_tokens:,} in, {status.output_tokens:,} out. Spend: {_spend(status)}")
+    if steady := [f"{model} by {name}" for model, (name, *others) in status.served_models.items() if not others]:
+        show(f"Served: {', '.join(steady)}")
     if status.budget_usd is not None:
         show(f"Budget: {_usd(status.committed_usd)} of {_usd(status.budget_usd)} is spent or reserved")
 
@@ -113,7 +117,7 @@ def _usd(amount: Decimal) -> str:
 
 def _quoted_cost(quote: Quote) -> str:
     if quote.low_cost_usd is None:
-        return f"unknown, as the providers file has no price for {', '.join(quote.unpriced_models)}"
+        return f"unknown; add a price for {', '.join(quote.unpriced_models)} to the providers file"
     low = _usd(quote.low_cost_usd)
     high = "with no output cap" if quote.high_cost_usd is None else f"to {_usd(quote.high_cost_usd)}"
     budget = f"; the budget is {_usd(quote.budget_usd)}" if quote.budget_usd else ""

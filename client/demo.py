@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from callsheet.prompts.plan import Model
 from callsheet.providers.config import Provider
-from callsheet.providers.prices import Price
+from callsheet.providers.prices import ListedPrice
 from callsheet.study.corpus.paired import Issue
 from callsheet.study.plans import Design, Study
 from callsheet.study.simulation.corpus import generate_corpus
@@ -38,5 +38,5 @@ async def demo_providers(study: Study) -> AsyncIterator[dict[str, Provider]]:
     async with simulated_provider(study.issues, study.design.seed, FAULT_RATE) as simulator:
         # No proxy can reach this process's loopback address.
         os.environ["no_proxy"] = simulator.host
-        prices = dict.fromkeys((MONITOR_MODEL, *REVIEWERS), Price.model_validate({"input": 0, "output": 0}))
+        prices = dict.fromkeys((MONITOR_MODEL, *REVIEWERS), ListedPrice.model_validate({"input": 0, "output": 0}))
         yield {PROVIDER: Provider(protocol="openai-chat", base_url=simulator.base_url, concurrency=256, prices=prices)}

@@ -10,7 +10,7 @@ from contextlib import suppress
 from callsheet.broker import Broker
 from callsheet.ledger.control import lift_provider_pauses
 from callsheet.ledger.database import LedgerUnavailable
-from callsheet.ledger.status import PlanStatus, plan_status, providers_needed
+from callsheet.ledger.status import PlanStatus, plan_status, providers_needed, version_changes
 from callsheet.prompts.problems import BadInput
 from callsheet.providers.config import missing_keys
 from callsheet.settings import Settings
@@ -74,8 +74,9 @@ async def run_plan(
                 await asyncio.wait_for(worker.went_idle.wait(), STATUS_EVERY_S)
 
     await _work(worker, shutdown or Shutdown(), follow)
-    # The one notice that stopping adds is that the plan has no worker.
-    status = (await plan_status(broker.database, name)).model_copy(update={"notices": []})
+    # Notices of work under way no longer hold.
+    status = await plan_status(broker.database, name)
+    status.notices = version_changes(status.served_models)
     watch(status)
     return status
 

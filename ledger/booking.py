@@ -6,13 +6,16 @@ from typing import NamedTuple
 import asyncpg
 
 from callsheet.ledger.budget import Purse
-from callsheet.ledger.quota import LINE_PATIENCE_S, LockedQuota
+from callsheet.ledger.line import PATIENCE_S, Place, contenders
+from callsheet.ledger.quota import LockedQuota
 from callsheet.prompts.rendering import input_tokens
+from callsheet.providers.limits import tightest
+from callsheet.providers.prices import Price, decode_tariff
 
 # A paced call is claimed this far ahead and leaves on a timer, so that slow commits do not bunch calls up.
 LOOKAHEAD_S = 0.08
 MIN_LOOKAHEAD_S = 0.04
-POLL_S = LINE_PATIENCE_S / 2
+POLL_S = PATIENCE_S / 2
 CONTENDED_POLL_S = 0.02
 _CANDIDATES_PER_CALL = 8
 # With a token limit and no output cap, only this many calls are out until one shows what they use.
@@ -23,9 +26,19 @@ class Taken(NamedTuple):
     at: float
     cell: asyncpg.Record
     model: str
-    turn: int
-    tokens: int
+    price: Price | None
     reserved_usd: Decimal | None
+    turn: int = 0
+    tokens: int = 0
+
+
+def pricing(lane: asyncpg.Record, cell: asyncpg.Record, at: float) -> tuple[Price | None, Decimal | None]:
+    """The price of a call that leaves at this time, and its worst case if that has a bound."""
+    if lane["price"] is None:
+        return None, None
+    tariff, size_bytes = decode_tariff(lane["price"]), cell["size_bytes"]
+    output_cap = cell["estimated_tokens"] - input_tokens(size_bytes)
+    return tariff.at(at), tariff.worst_case_usd(size_bytes, output_cap) if output_cap else None
 
 
 class Booking:
@@ -38,34 +51,16 @@ class Booking:
         self.room = max_calls
         self.wait_s = POLL_S
         self.taken: list[Taken] = []
-        self.too_large: list[asyncpg.Record] = []
+        self.too_large: list[tuple[asyncpg.Record, float]] = []  # each with the limit that it is above
 
     def rooms(self, lanes: list[asyncpg.Record]) -> list[tuple[object, ...]]:
         """The lanes to pick from, as `pick` wants them."""
-        quota, concurrency = self._quota, self._config.concurrency
-        lanes = [lane for lane in lanes if lane["plan_id"] not in quota.short_plans]
-        for model in {lane["model"] for lane in lanes}:
-            gauge = quota.gauge(model)
-            gauge.review(self._now)
-            self._rooms[model] = gauge.room(self._now, self._until, self.room, has_window=not concurrency)
-            if not self._rooms[model]:
-                self._wake_for(gauge.free_at)
-        if not any(self._rooms.values()):
-            quota.line.pop(self._who, None)
-            return []
-
-        # Whoever frees a slot could refill it at once, and so starve a plan that another process works.
-        quota.line[self._who] = self._now
-        if len(quota.line) > 1:
+        quota = self._quota
+        if any(lane["plan_id"] in quota.short_plans for lane in lanes):
             self.wait_s = CONTENDED_POLL_S
-        if concurrency:
-            self.room = min(self.room, -((quota.in_flight - concurrency) // len(quota.line)))
-        self.room = quota.pace.room(self._now, self._until, min(self.room, sum(self._rooms.values())))
-        if self.room <= 0 or next(iter(quota.line)) != self._who:
-            self._wake_for(quota.pace.next_at)
+            lanes = [lane for lane in lanes if lane["plan_id"] not in quota.short_plans]
+        if not self._wins_turn(lanes):
             return []
-        del quota.line[self._who]
-
         served_at: dict[int, int] = {}
         for lane in lanes:
             served_at[lane["plan_id"]] = max(served_at.get(lane["plan_id"], 0), lane["last_attempt_id"])
@@ -78,6 +73,7 @@ class Booking:
                 turns[lane["plan_id"]],
                 min(self.room, self._rooms[lane["model"]], 1 + _CANDIDATES_PER_CALL * self.room // len(lanes)),
                 quota.gauge(lane["model"]).wants_new_cells,
+                lane["priority"],
             )
             for lane in lanes
             if self._rooms[lane["model"]]
@@ -86,44 +82,86 @@ class Booking:
     def take(self, cells: list[asyncpg.Record], lanes: dict[int, asyncpg.Record], purses: dict[int, Purse]) -> None:
         """Once a lane's cell cannot leave, no later one does: its cursor must pass no cell by."""
         config, pace = self._config, self._quota.pace
-        token_limit = config.tokens_per_minute
+        limits_by_model = {model: config.limits_of(model) for model in self._rooms}
         for cell in cells:
             lane, tokens = lanes[cell["lane_id"]], cell["estimated_tokens"]
             model, purse = lane["model"], purses.get(lane["plan_id"])
             if not self._rooms[model] or (purse and purse.is_short):
                 continue
-            if token_limit and tokens > token_limit:
-                self.too_large.append(cell)
-                continue
-            gauge, output_cap = self._quota.gauge(model), tokens - input_tokens(cell["size_bytes"])
-            if token_limit and gauge.overrun_tokens is None and gauge.in_flight >= _UNMEASURED_CALLS and not output_cap:
-                self._rooms[model] = 0
-                continue
+            gauge, limits = self._quota.gauge(model), limits_by_model[model]
+            if token_limit := tightest(config.tokens_per_minute, limits.tokens_per_minute):
+                if tokens > token_limit:
+                    self.too_large.append((cell, token_limit))
+                    continue
+                is_unbounded = gauge.overrun_tokens is None and tokens == input_tokens(cell["size_bytes"])
+                if is_unbounded and gauge.in_flight >= _UNMEASURED_CALLS:
+                    self._rooms[model] = 0
+                    continue
             tokens += round(gauge.overrun_tokens or 0)
-            at = pace.earliest(self._now, tokens, token_limit)
+            at = pace.earliest(self._now, tokens, config.tokens_per_minute)
             if at > self._until or (self._bytes_left <= 0):
                 self._wake_for(at)
                 break
-            if (at := max(at, gauge.earliest(self._now, tokens))) > self._until:
+            if (at := max(at, gauge.earliest(self._now, tokens, limits))) > self._until:
                 self._rooms[model] = 0
                 self._wake_for(at)
                 continue
-            price = config.prices.get(model)
-            reserved_usd = price.worst_case_usd(cell["size_bytes"], output_cap) if price and output_cap else None
-            if purse and not purse.spend(reserved_usd, model):
+            price, reserved_usd = pricing(lane, cell, at)
+            if purse and not purse.spend(reserved_usd):
                 # Set aside for a moment, or it would keep its turn and hold up the provider's other plans.
                 self._quota.short_plans[lane["plan_id"]] = self._now
                 self.wait_s = 0
                 continue
-            pace.book(at, tokens, config.requests_per_minute, token_limit)
+            pace.book(at, tokens, config.requests_per_minute, config.tokens_per_minute)
             self._rooms[model] -= 1
             self._bytes_left -= cell["size_bytes"]
-            self.taken.append(Taken(at, cell, model, gauge.book(at, tokens), tokens, reserved_usd))
+            self.taken.append(Taken(at, cell, model, price, reserved_usd, gauge.book(at, tokens, limits), tokens))
         else:
             if self.taken or self.too_large:
                 self.wait_s = 0
         self.taken.sort(key=lambda each: each.at)
 
+    def _wins_turn(self, lanes: list[asyncpg.Record]) -> bool:
+        """Stands in line, and works out this claim's share of the room."""
+        quota, line = self._quota, self._quota.line
+        priorities = {lane["model"]: lane["priority"] for lane in sorted(lanes, key=lambda lane: lane["priority"])}
+        if not priorities:
+            line.pop(self._who, None)
+            return False
+        line[self._who] = Place(self._now, priorities)
+        rivals = contenders(line, self._room_of)
+        for model in priorities:
+            if (free_at := quota.gauge(model).free_at) > self._until:
+                self._wake_for(free_at)
+            elif len(line) > 1:
+                self.wait_s = min(self.wait_s, CONTENDED_POLL_S)
+        if not rivals or rivals[0] != self._who:
+            return False
+
+        self._rooms = {model: self._rooms[model] for model in priorities}
+        for model, room in self._rooms.items():
+            self._rooms[model] = _share(room, sum(model in line[who].priorities for who in rivals) or 1)
+        if self._config.concurrency:
+            self.room = min(self.room, _share(self._config.concurrency - quota.in_flight, len(rivals)))
+        self.room = quota.pace.room(self._now, self._until, min(self.room, sum(self._rooms.values())))
+        if self.room <= 0:
+            self._wake_for(quota.pace.next_at)
+            return False
+        del line[self._who]
+        return True
+
+    def _room_of(self, model: str) -> int:
+        if model not in self._rooms:
+            gauge = self._quota.gauge(model)
+            gauge.review(self._now)
+            slots = self._config.limits_of(model).concurrency or self._config.concurrency
+            self._rooms[model] = gauge.room(self._now, self._until, self.room, slots)
+        return self._rooms[model]
+
     def _wake_for(self, at: float) -> None:
         if at > self._until:
             self.wait_s = min(self.wait_s, at - self._now - MIN_LOOKAHEAD_S)
+
+
+def _share(room: int, among: int) -> int:
+    return -(-room // among)

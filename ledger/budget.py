@@ -3,11 +3,14 @@
 What a plan has committed is the known cost of its attempts, plus the reservation of each whose cost is not known.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+import asyncpg
+
 from callsheet.ledger.database import Connection
+from callsheet.ledger.line import PATIENCE_S
 from callsheet.ledger.sql import statements
 from callsheet.prompts.problems import Conflict, Problem
 
@@ -16,16 +19,15 @@ SQL = statements("budget")
 
 @dataclass
 class Purse:
+    lane_ids: list[int]
     left_usd: Decimal
     is_busy: bool  # calls are out, and may give some of their reservations back
+    must_yield: bool  # to a model that is further behind and waits for money, so that a stopped run is balanced
     is_short: bool = False
-    unpriced_model: str | None = None
 
-    def spend(self, worst_case_usd: Decimal | None, model: str) -> bool:
+    def spend(self, worst_case_usd: Decimal | None) -> bool:
         """Once a call does not fit, no later one goes ahead of it."""
-        if worst_case_usd is None:
-            self.unpriced_model = model
-        if worst_case_usd is None or self.is_short or worst_case_usd > self.left_usd:
+        if worst_case_usd is None or self.is_short or self.must_yield or worst_case_usd > self.left_usd:
             self.is_short = True
             return False
         self.left_usd -= worst_case_usd
@@ -33,28 +35,35 @@ class Purse:
         return True
 
 
-async def lock_purses(connection: Connection, plan_ids: Collection[int]) -> dict[int, Purse]:
-    """For plans with a budget. The lock makes the claims of a plan's different providers take turns."""
-    if not plan_ids:
+async def lock_purses(connection: Connection, lanes: Sequence[asyncpg.Record]) -> dict[int, Purse]:
+    """By plan, for those with a budget. The lock makes the claims of a plan's different providers take turns."""
+    budgeted = [lane for lane in lanes if lane["has_budget"]]
+    if not budgeted:
         return {}
+    plan_ids = {lane["plan_id"] for lane in budgeted}
     await connection.execute(SQL["lock"], plan_ids)
-    return {plan_id: Purse(*purse) for plan_id, *purse in await connection.fetch(SQL["read"], plan_ids)}
+    rows = await connection.fetch(SQL["read"], plan_ids, [lane["id"] for lane in budgeted], PATIENCE_S)
+    return {
+        plan_id: Purse([lane["id"] for lane in budgeted if lane["plan_id"] == plan_id], *purse)
+        for plan_id, *purse in rows
+    }
 
 
-async def pause_the_spent(connection: Connection, purses: dict[int, Purse]) -> None:
+async def note_shortages(connection: Connection, purses: dict[int, Purse]) -> None:
+    """A plan waits while money may come back, and then pauses."""
     for plan_id, purse in purses.items():
-        if purse.unpriced_model:
-            reason = f"the ledger no longer has a price for {purse.unpriced_model!r}; submit it again, then resume it"
-        elif purse.is_short and not purse.is_busy:
+        if not purse.is_short:
+            continue
+        if purse.is_busy or purse.must_yield:
+            await connection.execute(SQL["wait"], purse.lane_ids)
+        else:
             left = f"${max(purse.left_usd, Decimal(0)).normalize():f}"
             reason = f"the {left} left of its budget does not cover the next call's worst case; raise budget_usd"
-        else:
-            continue
-        await connection.execute(SQL["pause"], plan_id, reason)
+            await connection.execute(SQL["pause"], plan_id, reason)
 
 
 async def set_budget(connection: Connection, plan_id: int, old_usd: Decimal | None, new_usd: Decimal | None) -> None:
-    """A change lifts the budget's pause, which the next claim sets again if need be. The lanes must be locked."""
+    """Lifts the budget's pause, which the next claim sets again if need be. The lanes must be locked."""
     if old_usd is None and new_usd is not None and (unbounded := await connection.fetchval(SQL["unbounded"], plan_id)):
         cause = f"{unbounded:,} earlier attempts had no price or output cap, so what is left cannot be known"
         raise Conflict([Problem("budget_usd", f"{cause}; give the plan a new name")])

@@ -19,6 +19,7 @@ class Attempt:
     estimated_tokens: int
     started_at: float  # on the database's clock
     reserved_usd: Decimal | None = None
+    batch_id: int = 0
     # Known only to the worker that claimed it.
     turn: int = 0
     booked_tokens: int = 0

@@ -1,11 +1,12 @@
 """The first commit: takes what a provider's limits allow, and records the attempts before they leave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import asyncpg
 
-from callsheet.ledger.booking import Booking
-from callsheet.ledger.budget import lock_purses, pause_the_spent
+from callsheet.ledger.booking import Booking, Taken
+from callsheet.ledger.budget import lock_purses, note_shortages
 from callsheet.ledger.calls import Attempt, Call
 from callsheet.ledger.database import Connection, Database, columns
 from callsheet.ledger.quota import LockedQuota, lock_quota
@@ -37,57 +38,86 @@ async def claim(database: Database, claimant: Claimant, provider_id: int, max_ca
     async with database.worker_transaction() as connection:
         locked = await lock_quota(connection, provider_id)
         claimed = Claim()
-        lanes = await connection.fetch(SQL["lock_ready_lanes"], provider_id, claimant.plan_id)
+        lanes = await connection.fetch(SQL["lock_ready_lanes"], provider_id, claimant.plan_id, False)
         booking = Booking(locked, claimant.plan_id or 0, max_calls, max_bytes)
         if wanted := booking.rooms(lanes):
-            cells = await connection.fetch(SQL["pick"], *columns(wanted, 6), booking.room)
-            purses = await lock_purses(connection, {lane["plan_id"] for lane in lanes if lane["has_budget"]})
+            cells = await connection.fetch(SQL["pick"], *columns(wanted, 7), booking.room)
+            purses = await lock_purses(connection, lanes)
             booking.take(cells, {lane["id"]: lane for lane in lanes}, purses)
-            await pause_the_spent(connection, purses)
-            claimed.calls = await _record(connection, claimant, locked, booking)
+            await note_shortages(connection, purses)
+            if booking.taken or booking.too_large:
+                unsendable = [_too_large(cell, limit, locked.name) for cell, limit in booking.too_large]
+                attempts = await record_attempts(connection, locked, claimant.worker_id, booking.taken, unsendable)
+                claimed.calls = await _calls(connection, claimant.texts, locked, attempts, booking.taken)
         claimed.wait_s = booking.wait_s if lanes else None
         await locked.save(connection)
     return claimed
 
 
-async def _record(connection: Connection, claimant: Claimant, locked: LockedQuota, booking: Booking) -> list[Call]:
-    tallies, prices = Tallies(), locked.config.prices
-    cells = [each.cell for each in booking.taken]
-    text_ids = {text_id for cell in cells for text_id in (*cell["pieces"], cell["schema_text_id"]) if text_id}
-    texts = await claimant.texts.load(connection, text_ids)
-    rows = [(cell["id"], cell["attempts"] + 1, at, model) for at, cell, model, *_ in booking.taken]
-    passed = [(cell["lane_id"], cell["id"]) for cell in booking.too_large]
+async def record_attempts(
+    connection: Connection,
+    locked: LockedQuota,
+    worker_id: int,
+    taken: Sequence[Taken],
+    unsendable: Sequence[Setback] = (),
+    batch_id: int = 0,
+) -> list[Attempt]:
+    tallies = Tallies()
+    rows = [(cell["id"], cell["attempts"] + 1, at, model) for at, cell, model, *_ in taken]
     attempt_ids = await connection.fetchval(
         SQL["record"],
         *columns(rows, 4),
-        *columns(passed, 2),
+        *columns([(each.lane_id, each.cell_id) for each in unsendable], 2),
         locked.provider_id,
-        claimant.worker_id,
+        worker_id,
         locked.config.timeout_s + DEADLINE_MARGIN_S,
-        [None if each.reserved_usd is None else str(each.reserved_usd) for each in booking.taken],
-        [prices[each.model].as_text if each.model in prices else None for each in booking.taken],
+        [None if each.reserved_usd is None else str(each.reserved_usd) for each in taken],
+        [each.price.as_text if each.price else None for each in taken],
+        batch_id,
     )
-    calls, timeout_s = [], locked.config.timeout_s
-    for attempt_id, (at, cell, model, turn, booked, reserved_usd) in zip(attempt_ids, booking.taken, strict=True):
-        cell_id, lane_id, arm_id, item_id, attempts, tokens, size_bytes, pieces, schema_id = cell
+    attempts = []
+    for attempt_id, (at, cell, model, price, usd, turn, booked) in zip(attempt_ids, taken, strict=True):
+        cell_id, lane_id, arm_id, item_id, earlier, tokens, *_ = cell
+        attempt = Attempt(attempt_id, cell_id, lane_id, arm_id, item_id, earlier + 1, model, tokens, at, usd, batch_id)
+        attempt.turn, attempt.booked_tokens, attempt.price = turn, booked, price
+        attempts.append(attempt)
         tallies.add(lane_id, arm_id, Count.RUNNING)
-        attempt = Attempt(attempt_id, cell_id, lane_id, arm_id, item_id, attempts + 1, model, tokens, at, reserved_usd)
-        attempt.turn, attempt.booked_tokens, attempt.price = turn, booked, prices.get(model)
-        if reserved_usd is not None:
-            tallies.commit_usd(lane_id, reserved_usd)
-        bodies = [texts[piece] for piece in pieces]
-        calls.append(Call(attempt, at - locked.clock_offset_s, timeout_s, bodies, size_bytes, texts.get(schema_id)))
-    await write_setbacks(connection, [_too_large(cell, locked, tallies) for cell in booking.too_large])
+        if usd is not None:
+            tallies.commit_usd(lane_id, usd)
+    for each in unsendable:
+        tallies.add(each.lane_id, each.arm_id, Count.FAILED)
+    await write_setbacks(connection, unsendable)
     await tallies.write(connection)
-    return calls
+    return attempts
 
 
-def _too_large(cell: asyncpg.Record, locked: LockedQuota, tallies: Tallies) -> Setback:
-    tallies.add(cell["lane_id"], cell["arm_id"], Count.FAILED)
-    error = (
-        f"not sent: the request is estimated at {cell['estimated_tokens']:,} tokens, above the whole limit of "
-        f"provider {locked.name!r} (tokens_per_minute: {locked.config.tokens_per_minute:,.0f})"
-    )
+async def _calls(
+    connection: Connection, cache: TextCache, locked: LockedQuota, attempts: list[Attempt], taken: list[Taken]
+) -> list[Call]:
+    cells, timeout_s = [each.cell for each in taken], locked.config.timeout_s
+    texts = await cache.load(connection, text_ids_of(cells))
+    return [
+        Call(
+            attempt,
+            attempt.started_at - locked.clock_offset_s,
+            timeout_s,
+            [texts[piece] for piece in cell["pieces"]],
+            cell["size_bytes"],
+            texts.get(cell["schema_text_id"]),
+        )
+        for attempt, cell in zip(attempts, cells, strict=True)
+    ]
+
+
+def text_ids_of(cells: Sequence[asyncpg.Record]) -> set[int]:
+    return {text_id for cell in cells for text_id in (*cell["pieces"], cell["schema_text_id"]) if text_id}
+
+
+def _too_large(cell: asyncpg.Record, limit: float, provider: str) -> Setback:
     setback = Setback(cell["id"], cell["lane_id"], cell["arm_id"], attempts=cell["attempts"], is_failed=True)
-    setback.outcome, setback.error = Outcome.REJECTED, error
+    setback.outcome = Outcome.REJECTED
+    setback.error = (
+        f"not sent: the request is estimated at {cell['estimated_tokens']:,} tokens, above the whole limit of "
+        f"provider {provider!r} (tokens_per_minute: {limit:,.0f})"
+    )
     return setback

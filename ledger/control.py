@@ -6,6 +6,7 @@ import asyncpg
 
 from callsheet.ledger.database import Connection, Database, NotFound
 from callsheet.ledger.quota import lock_quota
+from callsheet.ledger.rejections import renew_patience
 from callsheet.ledger.setbacks import renew_failed
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Tallies, lock_plan_lanes
@@ -41,8 +42,10 @@ async def resume(database: Database, name: str) -> None:
 
 async def lift_provider_pauses(database: Database, name: str) -> None:
     """Gives the plan's providers a new chance. One that is still in trouble pauses again."""
-    async with database.snapshot() as connection:
-        routes = await connection.fetch(SQL["routes"], (await find_plan(connection, name))["id"])
+    async with database.transaction() as connection:
+        plan_id = (await find_plan(connection, name))["id"]
+        routes = await connection.fetch(SQL["routes"], plan_id)
+        await renew_patience(connection, await lock_plan_lanes(connection, plan_id))
     for provider_id, models in routes:
         async with database.transaction() as connection:
             locked = await lock_quota(connection, provider_id)

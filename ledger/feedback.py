@@ -16,8 +16,7 @@ class Feedback:
         self.excused_cells: list[int] = []
         self.pauses: dict[str, str] = {}  # a reason for each model, or for the whole provider
 
-    def note(self, ending: Ending, *, is_suspect: bool) -> None:
-        """A suspect is a cell that has already failed while the provider was well."""
+    def note(self, ending: Ending, *, is_suspect: bool, is_current: bool) -> None:
         attempt, result, now = ending.attempt, ending.result, self._now
         gauge = self._quota.gauge(attempt.model)
         gauge.in_flight -= 1
@@ -27,7 +26,9 @@ class Feedback:
             self._note_answer(gauge, ending)
             return
 
-        silence = _fault(ending, is_suspect) if result.outcome in FAULTS else Silence()
+        if result.outcome is Outcome.REJECTED and gauge.health.is_outage:
+            gauge.note_sign_of_life(attempt.turn)
+        silence = _fault(ending, is_suspect, is_current) if result.outcome in FAULTS else Silence()
         self.excused_cells += gauge.health.fail(attempt.turn, silence)
         if gauge.health.is_outage:
             gauge.start_probing(now)
@@ -46,11 +47,13 @@ class Feedback:
         attempt, usage, now = ending.attempt, ending.result.usage, self._now
         self._quota.answered_at = now
         self._quota.count_latency(ending.duration_s)
-        gauge.note_answer(now, attempt, ending.duration_s / self._config.timeout_s)
+        limits = self._config.limits_of(attempt.model)
+        is_paced = self._config.has_rate or limits.has_rate
+        gauge.note_answer(now, attempt, ending.duration_s / self._config.timeout_s, is_paced=is_paced)
         used = (usage.input_tokens or 0) + (usage.output_tokens or 0) if usage else 0
         gauge.note_overrun(max(0, used - attempt.estimated_tokens))
         self._quota.pace.charge_overrun(now, used - attempt.booked_tokens, self._config.tokens_per_minute)
-        gauge.pace.charge_overrun(now, used - attempt.booked_tokens, gauge.tokens_per_minute)
+        gauge.pace.charge_overrun(now, used - attempt.booked_tokens, gauge.token_limit(limits))
 
     def _note_trouble(self, gauge: Gauge, ending: Ending, *, may_pause: bool) -> None:
         health, result, limit_s = gauge.health, ending.result, self._config.pause_after_s
@@ -67,11 +70,10 @@ class Feedback:
         self.pauses.setdefault(scope, f"{cause}; the last error was: {result.error}")
 
 
-def _fault(ending: Ending, is_suspect: bool) -> Silence:
+def _fault(ending: Ending, is_suspect: bool, is_current: bool) -> Silence:
     attempt = ending.attempt
+    witness = None if is_suspect else attempt.item_id
     # These cannot be the item's fault, so each cell is a witness and not just each item.
     if not ending.was_sent or ending.result.http_status in _UNAVAILABLE_STATUSES:
         witness = -attempt.cell_id
-    else:
-        witness = attempt.item_id
-    return Silence(None if is_suspect else witness, attempt.cell_id, attempt.lane_id)
+    return Silence(witness, attempt.cell_id if is_current else None, attempt.lane_id)

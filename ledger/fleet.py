@@ -1,8 +1,9 @@
 """The workers' presence, and the attempts that they lost."""
 
+import asyncio
 import os
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from callsheet.ledger.calls import Attempt
 from callsheet.ledger.database import Connection, Database
@@ -13,6 +14,7 @@ SQL = statements("fleet")
 
 SILENT_AFTER_S = 10.0
 RESCUE_BATCH = 2000
+_WORK_CHANNEL = "callsheet_work"
 
 
 async def new_worker_id(connection: Connection) -> int:
@@ -33,6 +35,20 @@ async def sign_off(database: Database, worker_id: int) -> None:
 async def providers_with_work(database: Database, plan_id: int | None) -> set[int]:
     async with database.worker_transaction() as connection:
         return {row[0] for row in await connection.fetch(SQL["providers_with_work"], plan_id)}
+
+
+async def announce_work(connection: Connection) -> None:
+    """Spares the workers their next poll, once the transaction commits. Nothing depends on their hearing it."""
+    await connection.execute(f"NOTIFY {_WORK_CHANNEL}")
+
+
+async def listen_for_work(database: Database, on_work: Callable[[], None]) -> None:
+    """Returns when its connection is lost."""
+    lost = asyncio.Event()
+    async with database.connection() as connection:
+        connection.add_termination_listener(lambda _: lost.set())
+        await connection.add_listener(_WORK_CHANNEL, lambda *_: on_work())
+        await lost.wait()
 
 
 async def overdue(database: Database) -> list[tuple[int, Attempt, bool]]:

@@ -7,6 +7,7 @@ from callsheet.ledger.calls import Attempt
 from callsheet.ledger.health import Health
 from callsheet.ledger.learner import MIN_ROUND_S, Learner
 from callsheet.ledger.pace import Pace
+from callsheet.providers.limits import Limits, tightest
 from callsheet.providers.outcomes import Result
 
 FIRST_WINDOW = 16
@@ -42,7 +43,7 @@ class Gauge(msgspec.Struct, omit_defaults=True):
     @property
     def paced_per_minute(self) -> float | None:
         learned = self.learner.calls_per_s and 60 * self.learner.calls_per_s
-        return min(filter(None, [learned, self.requests_per_minute]), default=None)
+        return tightest(learned, self.requests_per_minute)
 
     @property
     def wants_new_cells(self) -> bool:
@@ -58,22 +59,26 @@ class Gauge(msgspec.Struct, omit_defaults=True):
         elif self.learner.review(now):
             self.start_probing(now)
 
-    def room(self, now: float, until: float, at_most: int, *, has_window: bool) -> int:
+    def room(self, now: float, until: float, at_most: int, slots: int | None) -> int:
         if self.free_at > until:
             return 0
-        at_most = min(at_most, self.window - self.in_flight) if has_window else at_most
+        at_most = min(at_most, (slots or self.window) - self.in_flight)
         return max(0, self.pace.room(now, until, min(at_most, 1) if self.probes else at_most))
 
-    def earliest(self, now: float, tokens: int) -> float:
-        return max(self.hold_until, self.probe_at, self.pace.earliest(now, tokens, self.tokens_per_minute))
+    def token_limit(self, limits: Limits) -> float | None:
+        return tightest(self.tokens_per_minute, limits.tokens_per_minute)
 
-    def book(self, at: float, tokens: int) -> int:
+    def earliest(self, now: float, tokens: int, limits: Limits) -> float:
+        return max(self.hold_until, self.probe_at, self.pace.earliest(now, tokens, self.token_limit(limits)))
+
+    def book(self, at: float, tokens: int, limits: Limits) -> int:
         """Returns the call's turn."""
         self.in_flight += 1
         self.turns += 1
         self.active_at = at
         self.learner.count_sent(at)
-        self.pace.book(at, tokens, self.paced_per_minute, self.tokens_per_minute)
+        per_minute = tightest(self.paced_per_minute, limits.requests_per_minute)
+        self.pace.book(at, tokens, per_minute, self.token_limit(limits))
         if self.probes:
             self.probe_at = at + probe_wait_s(self.probes)
             self.probes += 1
@@ -95,14 +100,19 @@ class Gauge(msgspec.Struct, omit_defaults=True):
                 self.learner.start_afresh(now)
             self.requests_per_minute, self.tokens_per_minute = (result.requests_per_minute, result.tokens_per_minute)
 
-    def note_answer(self, now: float, attempt: Attempt, share_of_timeout: float) -> None:
+    def note_answer(self, now: float, attempt: Attempt, share_of_timeout: float, *, is_paced: bool) -> None:
         # A server that queues calls answers more slowly as the window grows, which stops the growth in time.
         self.is_slow = share_of_timeout > _SLOW_SHARE
-        if not self.is_slow and self.window < (MAX_WINDOW if share_of_timeout < _PROMPT_SHARE else FIRST_WINDOW):
+        if is_paced and not self.health.answered_turn and share_of_timeout < _PROMPT_SHARE:
+            self.window = MAX_WINDOW
+        elif not self.is_slow and self.window < (MAX_WINDOW if share_of_timeout < _PROMPT_SHARE else FIRST_WINDOW):
             self.window += 1
         if self.learner.is_shut and attempt.started_at >= self.learner.cut_at:
             self.learner.reopen(now)
-        self.health.answer(attempt.turn)
+        self.note_sign_of_life(attempt.turn)
+
+    def note_sign_of_life(self, turn: int) -> None:
+        self.health.answer(turn)
         if self.probes and not (self.health.is_outage or self.learner.is_shut):
             self.probes, self.probe_at = 0, 0
 

@@ -10,22 +10,22 @@ import msgspec
 
 from callsheet.ledger.database import Connection, one
 from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
+from callsheet.ledger.line import PATIENCE_S, Place
 from callsheet.ledger.pace import Pace
 from callsheet.ledger.sql import statements
 from callsheet.providers.config import Provider
-from callsheet.providers.limits import NO_LIMITS, Limits
+from callsheet.providers.limits import Limits
 
 SQL = statements("quota")
 
 LATENCY_BOUNDS_S = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
-LINE_PATIENCE_S = 0.5
+_SET_ASIDE_S = 0.05
 
 
 class Quota(msgspec.Struct, omit_defaults=True):
     pace: Pace = msgspec.field(default_factory=Pace)
     gauges: dict[str, Gauge] = {}
-    # Who waits for room, and when each last asked: a plan's own worker by plan id, all other workers as 0.
-    line: dict[int, float] = {}
+    line: dict[int, Place] = {}
     short_plans: dict[int, float] = {}  # when each was found to be waiting for money to come back
     answered_at: float = 0
     latency_counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
@@ -40,8 +40,8 @@ class Quota(msgspec.Struct, omit_defaults=True):
 
     def forget_stale(self, now: float) -> None:
         self.gauges = {model: gauge for model, gauge in self.gauges.items() if gauge.idle_s(now) < FORGET_AFTER_S}
-        self.short_plans = {plan: at for plan, at in self.short_plans.items() if now - at < LINE_PATIENCE_S}
-        self.line = {who: at for who, at in self.line.items() if now - at < LINE_PATIENCE_S}
+        self.short_plans = {plan: at for plan, at in self.short_plans.items() if now - at < _SET_ASIDE_S}
+        self.line = {who: place for who, place in self.line.items() if now - place.asked_at < PATIENCE_S}
 
     def forget_findings(self, model: str) -> None:
         gauge = self.gauge(model)
@@ -102,8 +102,8 @@ async def set_limits(
         held += [name] if provider.model_copy(update={"timeout_s": given.timeout_s}) != given else []
         if row["config"] != _encode_config(provider):
             locked = await lock_quota(connection, row["id"])
-            locked.quota.pace.next_at = min(locked.quota.pace.next_at, locked.now + 1)
-            locked.quota.pace.gap_s = 0
+            for pace in locked.quota.pace, *(gauge.pace for gauge in locked.quota.gauges.values()):
+                pace.next_at, pace.gap_s = min(pace.next_at, locked.now + 1), 0
             await locked.save(connection)
             await connection.execute(SQL["configure"], row["id"], _encode_config(provider))
     return held
@@ -112,7 +112,7 @@ async def set_limits(
 def _within(given: Provider, stored: Provider) -> Provider:
     """With the tighter of each limit, and the longer timeout."""
     models = {
-        model: Limits.model_validate(given.models.get(model, NO_LIMITS).tighter(stored.models.get(model, NO_LIMITS)))
+        model: Limits.model_validate(given.limits_of(model).tighter(stored.limits_of(model)))
         for model in given.models | stored.models
     }
     timeout_s = max(given.timeout_s, stored.timeout_s)
@@ -120,4 +120,4 @@ def _within(given: Provider, stored: Provider) -> Provider:
 
 
 def _encode_config(provider: Provider) -> str:
-    return provider.model_dump_json(exclude_defaults=True)
+    return provider.model_dump_json(exclude_defaults=True, exclude={"prices"})

@@ -33,8 +33,8 @@ class Setback:
 
     @property
     def is_suspect(self) -> bool:
-        """Its last fault was not put down to an outage, so another is no sign of one."""
-        return self.spent > 0 and self.outcome in FAULTS
+        """Its last attempt was a fault too, so another may well be the item's own."""
+        return self.outcome in FAULTS
 
     def suffer(self, ending: Ending, max_attempts: int, now: float, pause_after_s: float) -> None:
         """Fails the cell or sets when it is due. A fault is charged here, and given back if it was an outage."""

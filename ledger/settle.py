@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import asyncpg
 import msgspec
 
 from callsheet.ledger.calls import Ending
 from callsheet.ledger.database import Connection, Database
 from callsheet.ledger.feedback import Feedback
 from callsheet.ledger.quota import LockedQuota, lock_quota
+from callsheet.ledger.rejections import Rejections
 from callsheet.ledger.setbacks import Setback, give_back, load_setbacks, write_setbacks
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Count, Tallies, lock_lanes
@@ -42,7 +44,8 @@ class _Settlement:
         for gauge in self._locked.quota.gauges.values():
             lane_ids.update(silence.lane_id for silence in gauge.health.silences.values())
         self._locked.quota.short_plans.clear()
-        allowances = await lock_lanes(connection, lane_ids)
+        lanes = await lock_lanes(connection, lane_ids)
+        rejections = Rejections(lanes)
         landed = await connection.fetch(SQL["land"], [ending.attempt.id for ending in endings])
         is_current = {row["attempt_id"]: row["is_current"] for row in landed}
 
@@ -53,7 +56,8 @@ class _Settlement:
                 for each in endings
                 if each.attempt.id in is_current and each.attempt.cell_id in taken_over
             }
-        await self._settle_landed([each for each in endings if each.attempt.id in is_current], is_current, allowances)
+        endings = [each for each in endings if each.attempt.id in is_current]
+        await self._settle_landed(endings, is_current, lanes, rejections)
 
         if self._rows:
             # As JSON, because asyncpg takes several times as long to encode this many arrays.
@@ -63,10 +67,15 @@ class _Settlement:
         for model, reason in self._feedback.pauses.items():
             await connection.execute(SQL["pause"], self._locked.provider_id, model, reason)
         await self._tallies.write(connection)
+        await rejections.write(connection)
         await self._locked.save(connection)
 
     async def _settle_landed(
-        self, endings: list[Ending], is_current: dict[int, bool], allowances: dict[int, int]
+        self,
+        endings: list[Ending],
+        is_current: dict[int, bool],
+        lanes: dict[int, asyncpg.Record],
+        rejections: Rejections,
     ) -> None:
         retried = [
             e.attempt.cell_id for e in endings if e.attempt.number > 1 and e.result.outcome is not Outcome.ACCEPTED
@@ -77,19 +86,25 @@ class _Settlement:
             attempt = ending.attempt
             setback = earlier.get(attempt.cell_id)
             if setback and self._is_forbidden_alone(ending, setback):
-                ending = replace(ending, result=replace(ending.result, outcome=Outcome.REJECTED))
-            self._feedback.note(ending, is_suspect=bool(setback and setback.is_suspect))
+                ending = replace(
+                    ending, result=replace(ending.result, outcome=Outcome.REJECTED, concerns_one_item=True)
+                )
+            self._feedback.note(
+                ending, is_suspect=bool(setback and setback.is_suspect), is_current=is_current[attempt.id]
+            )
             # Only the current attempt may move its cell.
             if not is_current[attempt.id]:
                 self._record(_superseded(ending))
                 continue
             self._record(ending)
+            rejections.note(attempt.lane_id, ending.result, setback.outcome if setback else None)
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.RUNNING, -1)
             if ending.result.outcome is Outcome.ACCEPTED:
                 self._tallies.add(attempt.lane_id, attempt.arm_id, Count.ACCEPTED)
                 continue
             setback = setback or Setback(attempt.cell_id, attempt.lane_id, attempt.arm_id)
-            setback.suffer(ending, allowances[attempt.lane_id], self._locked.now, self._locked.config.pause_after_s)
+            allowance = lanes[attempt.lane_id]["max_attempts"]
+            setback.suffer(ending, allowance, self._locked.now, self._locked.config.pause_after_s)
             self._tallies.add(attempt.lane_id, attempt.arm_id, Count.FAILED, setback.is_failed)
             setbacks.append(setback)
         await write_setbacks(self._connection, setbacks)
@@ -149,6 +164,7 @@ class _Settlement:
                 "cached_tokens": usage.cached_tokens,
                 "output_tokens": usage.output_tokens,
                 "reasoning_tokens": usage.reasoning_tokens,
+                "cache_write_tokens": usage.cache_write_tokens,
                 "cost_usd": cost,
             }
         )

@@ -69,6 +69,7 @@ class PlanStatus(BaseModel):
     time_left_s: float | None
     paused_reason: str | None
     notices: list[str]
+    served_models: dict[str, dict[str, int]]  # for each model, its accepted responses by version, oldest first
     groups: list[Group]
 
     @property
@@ -139,12 +140,13 @@ def _status(lanes: list[asyncpg.Record], tallies: list[asyncpg.Record], totals: 
         state = "completed"
     elif plan["hold"]:
         state, paused_reason, notices = "paused", plan["hold_reason"] if plan["hold"] == "budget" else _ON_REQUEST, []
-    elif all(lane["pause_reason"] is not None for lane in open_lanes):
+    elif all(map(_is_paused, open_lanes)):
         state, paused_reason, notices = "paused", "; ".join(notices), []
 
     rates = [_rate(lane) for lane in open_lanes] if state == "running" else []
     # Models run side by side, so the slowest sets the end.
     times_left = [lane["unfinished"] / rate for lane, rate in zip(open_lanes, rates, strict=False) if rate > 1e-4]
+    served_models = {lane["name"]: dict(lane["served"]) for lane in lanes if lane["served"]}
     by_group = defaultdict(list)
     for row in totals:
         by_group[row["lane_id"], row["arm_id"]].append(row)
@@ -166,7 +168,8 @@ def _status(lanes: list[asyncpg.Record], tallies: list[asyncpg.Record], totals: 
         cells_per_s=round(sum(rates), 3),
         time_left_s=round(max(times_left), 1) if times_left else None,
         paused_reason=paused_reason,
-        notices=notices,
+        notices=notices + version_changes(served_models),
+        served_models=served_models,
         groups=[
             Group(
                 model=row["model"],
@@ -188,10 +191,23 @@ def _attempts(totals: list[asyncpg.Record]) -> dict[Outcome, int]:
 
 
 def _rate(lane: asyncpg.Record) -> float:
-    if not lane["busy_s"] or lane["busy_s"] <= 0 or lane["pause_reason"] is not None:
+    if not lane["busy_s"] or lane["busy_s"] <= 0 or _is_paused(lane):
         return 0
     remembered_s = RATE_MEMORY_S * (1 - exp(-lane["busy_s"] / RATE_MEMORY_S))
     return float(lane["recent_cells"] * exp(-lane["idle_s"] / RATE_MEMORY_S) / remembered_s)
+
+
+def version_changes(served_models: dict[str, dict[str, int]]) -> list[str]:
+    return [
+        f"model {model!r} changed in mid-plan: "
+        + ", then ".join(f"{name} ({cells:,} accepted)" for name, cells in served.items())
+        for model, served in served_models.items()
+        if len(served) > 1
+    ]
+
+
+def _is_paused(lane: asyncpg.Record) -> bool:
+    return lane["pause_reason"] is not None or lane["rejection"] is not None
 
 
 def _notice(lane: asyncpg.Record) -> str | None:
@@ -199,6 +215,8 @@ def _notice(lane: asyncpg.Record) -> str | None:
     model = f"model {lane['model']!r} of {provider}"
     if lane["pause_reason"] is not None:
         return f"{model if lane['paused_model'] else provider} is paused: {lane['pause_reason']}"
+    if lane["rejection"] is not None:
+        return f"{model} is paused, as it rejects one request after another: {lane['rejection']}"
     if not lane["has_worker"]:
         return f"no worker can serve {provider} at {lane['base_url']}"
     if gauge := decode_quota(lane["quota"]).gauges.get(lane["model"]):

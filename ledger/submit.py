@@ -11,9 +11,10 @@ from pydantic import BaseModel
 from callsheet.ledger.budget import set_budget
 from callsheet.ledger.control import Origin
 from callsheet.ledger.database import Connection, Database, columns, one
-from callsheet.ledger.fleet import SILENT_AFTER_S
+from callsheet.ledger.fleet import SILENT_AFTER_S, announce_work
 from callsheet.ledger.ingest import Ingest, Parts
 from callsheet.ledger.quota import register, set_limits
+from callsheet.ledger.rejections import renew_patience
 from callsheet.ledger.setbacks import change_allowance, start_over
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Tallies, lock_plan_lanes
@@ -21,10 +22,12 @@ from callsheet.prompts.design import Design, resolve
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.files import PlanSource
 from callsheet.prompts.intake import Draft
+from callsheet.prompts.plan import Plan
 from callsheet.prompts.problems import BadInput, Conflict, Problem, Problems
 from callsheet.prompts.revision import Corrections, corrections
 from callsheet.prompts.values import decode, encode, labels_of
 from callsheet.providers.config import Provider, missing_keys
+from callsheet.providers.price_list import tariff_of
 from callsheet.providers.quote import draft_of
 
 SQL = statements("submit")
@@ -101,16 +104,24 @@ async def _store(
         conflicts.raise_if_any()
     if not is_same:
         await ingest.publish()
-        groups = await connection.fetch(SQL["groups"], plan_id)
-        restarted = [(g["lane_id"], g["arm_id"]) for g in groups if corrected.covers(g["model"], g["arm"])]
+    if stored:
+        restarted = [
+            (group["lane_id"], group["arm_id"])
+            for group in await connection.fetch(SQL["groups"], plan_id)
+            if corrected.covers(group["model"], group["arm"])
+            or _is_elsewhere(providers[plan.models[group["model"]].provider], group["base_url"])
+        ]
         await start_over(connection, restarted, tallies)
+        await renew_patience(connection, [lane_id for lane_id, _ in restarted])
     is_new_allowance = stored is not None and stored["max_attempts"] != plan.max_attempts
     if is_new_allowance:
         await change_allowance(connection, lane_ids, plan.max_attempts, tallies)
     moved = await connection.fetch(SQL["point_lanes"], plan_id, *lanes)
+    await _set_terms(connection, plan_id, plan, providers)
     await tallies.write(connection)
     await set_budget(connection, plan_id, stored["budget_usd"] if stored else plan.budget_usd, plan.budget_usd)
     await connection.execute(SQL["update_plan"], plan_id, plan.as_json(), draft.sha256)
+    await announce_work(connection)
 
     is_updated = changed or moved or is_new_allowance or (stored and stored["spec"] != plan.as_json())
     return Receipt(
@@ -122,6 +133,19 @@ async def _store(
         unused_items=draft.unused_items,
         providers_with_tighter_limits=held,
     )
+
+
+async def _set_terms(connection: Connection, plan_id: int, plan: Plan, providers: Mapping[str, Provider]) -> None:
+    """These apply to the calls still to come, and change no request."""
+    tariffs = {name: tariff_of(model, providers[model.provider]) for name, model in plan.models.items()}
+    terms = [
+        (name, plan.models[name].mode == "batch", each and each.model_dump_json()) for name, each in tariffs.items()
+    ]
+    await connection.execute(SQL["set_terms"], plan_id, *columns(terms, 3), plan.priority)
+
+
+def _is_elsewhere(provider: Provider, old_url: str) -> bool:
+    return old_url not in (provider.base_url, *provider.formerly)
 
 
 def _design_of(spec: bytes) -> Design:
@@ -139,7 +163,7 @@ async def _compare(
     answered = [group for group in await connection.fetch(SQL["groups"], stored["id"]) if group["accepted"]]
     for name, old_url in {group["model"]: group["base_url"] for group in answered}.items():
         provider = providers[design.plan.models[name].provider] if name in design.plan.models else None
-        if provider and old_url not in (provider.base_url, *provider.formerly):
+        if provider and _is_elsewhere(provider, old_url):
             cause = (
                 f"its accepted responses came from {old_url}, and its provider is now at {provider.base_url}; give the "
                 f"plan a new name or, if the same model has moved, add `formerly: {old_url}` to the provider"

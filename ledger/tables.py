@@ -29,6 +29,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
+from callsheet.ledger.rejections import FIRST_PATIENCE
 from callsheet.providers.outcomes import Outcome
 
 metadata = MetaData(schema="ledger")
@@ -103,6 +104,9 @@ lanes = Table(
     _zero("last_attempt_id"),
     _required("has_budget", Boolean, server_default="false", comment="here, so that the lane's lock covers it"),
     _zero("committed_usd", Numeric),
+    Column("short_at", Timestamp, comment="when it last waited for money"),
+    _required("rejections_left", Integer, server_default=str(FIRST_PATIENCE)),
+    Column("rejection", Text),
     _zero("unfinished"),
     Column("is_open", Boolean, Computed("unfinished > 0", persisted=True)),
     _zero("recent_cells", Double),
@@ -271,6 +275,7 @@ batches = Table(
     _required("tag", Text, comment="by which the provider's copy is found after a crash"),
     _required("model", Text),
     _required("lines", Integer),
+    _required("estimated_tokens", BigInteger),
     _required("state", Text),
     Column("remote_id", Text),
     Column("error", Text),

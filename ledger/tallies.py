@@ -50,9 +50,8 @@ class Tallies:
             await connection.execute(SQL["commit_usd"], *columns(self._committed_usd.items(), 2))
 
 
-async def lock_lanes(connection: Connection, lane_ids: Iterable[int]) -> dict[int, int]:
-    """Returns each lane's allowance."""
-    return {row["id"]: row["max_attempts"] for row in await connection.fetch(SQL["lock_lanes"], list(lane_ids))}
+async def lock_lanes(connection: Connection, lane_ids: Iterable[int]) -> dict[int, asyncpg.Record]:
+    return {row["id"]: row for row in await connection.fetch(SQL["lock_lanes"], list(lane_ids))}
 
 
 async def lock_plan_lanes(connection: Connection, plan_id: int) -> list[int]:

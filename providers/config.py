@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, Field, field_validator
 from callsheet.prompts.files import read_settings_file
 from callsheet.prompts.plan import Name, Part, as_list
 from callsheet.prompts.problems import BadInput, Problem, Problems
-from callsheet.providers.limits import Limits, Rate
+from callsheet.providers.limits import NO_LIMITS, Limits, Rate
 from callsheet.providers.openai_chat import OpenAIChat
-from callsheet.providers.prices import Price
+from callsheet.providers.prices import ListedPrice
 
 # OpenAI's reasoning models refuse `max_tokens`; several other servers refuse or ignore its successor.
 _TAKES_MAX_COMPLETION_TOKENS = (".openai.com", ".openai.azure.com")
@@ -33,7 +33,7 @@ class Provider(Limits):
     timeout_s: Annotated[Rate, Field(le=86400)] = 600
     pause_after_s: Rate = 900
     output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    prices: dict[str, Price] = {}
+    prices: dict[str, ListedPrice] = {}
     price_list: str | None = None  # the vendor's id in genai-prices
 
     @field_validator("base_url")
@@ -66,6 +66,10 @@ class Provider(Limits):
     def wire(self) -> OpenAIChat:
         is_openai = (urlsplit(self.base_url).hostname or "").endswith(_TAKES_MAX_COMPLETION_TOKENS)
         return OpenAIChat(self.output_cap_field or ("max_completion_tokens" if is_openai else "max_tokens"))
+
+    def limits_of(self, model: str) -> Limits:
+        """The model's own, which hold beside the provider's."""
+        return self.models.get(model, NO_LIMITS)
 
     def key(self) -> str | None:
         """None if the provider takes no key."""

@@ -14,6 +14,10 @@ class Limits(Part):
     tokens_per_minute: Rate | None = None
     concurrency: Count | None = None
 
+    @property
+    def has_rate(self) -> bool:
+        return bool(self.requests_per_minute or self.tokens_per_minute)
+
     def tighter(self, other: "Limits") -> dict[str, float | None]:
         return {name: tightest(getattr(self, name), getattr(other, name)) for name in Limits.model_fields}
 
@@ -21,5 +25,5 @@ class Limits(Part):
 NO_LIMITS = Limits()
 
 
-def tightest(*limits: float | None) -> float | None:
-    return min(filter(None, limits), default=None)
+def tightest(first: float | None, second: float | None) -> float | None:
+    return min(first, second) if first and second else first or second

@@ -1,34 +1,115 @@
 """What an attempt cost, in exact decimals."""
 
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Self
 
-from callsheet.prompts.plan import Part, Usd
-from callsheet.providers.outcomes import Result
+import msgspec
+
+from callsheet.prompts.plan import Count, Part, Usd
+from callsheet.providers.outcomes import Result, Usage
 
 # No tokenizer makes more than a token of a byte, but a provider adds some of its own around the messages.
 _ADDED_TOKENS = 256
+_MILLION = 1_000_000
+_DAY_S = 86_400
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class Price(Part):
+class Rates(Part):
     """USD per million tokens."""
 
     input: Usd
     cached_input: Usd | None = None
+    cache_write: Usd | None = None
     output: Usd
 
     @cached_property
-    def as_text(self) -> str:
-        return "{" + ",".join(f'"{name}":{value:f}' for name, value in self.model_dump(exclude_none=True).items()) + "}"
+    def dearest_input(self) -> Decimal:
+        return max(self.input, self.cached_input or Decimal(0), self.cache_write or Decimal(0))
 
-    def usd(self, fresh_tokens: int, cached_tokens: int, output_tokens: int) -> Decimal:
-        cached_price = self.input if self.cached_input is None else self.cached_input
-        return (fresh_tokens * self.input + cached_tokens * cached_price + output_tokens * self.output) / 1_000_000
+    def usd(self, usage: Usage) -> Decimal:
+        fresh = usage.input_tokens or 0
+        total = (usage.output_tokens or 0) * self.output
+        for tokens, rate in (usage.cached_tokens, self.cached_input), (usage.cache_write_tokens, self.cache_write):
+            if tokens and rate is not None:
+                total += min(tokens, fresh) * rate
+                fresh -= min(tokens, fresh)
+        return (total + fresh * self.input) / _MILLION
+
+    def halved(self) -> Self:
+        """Some vendors give no batch discount on cache reads."""
+        half = {"input": self.input / 2, "output": self.output / 2}
+        if self.cached_input is not None:
+            half["cached_input"] = min(self.cached_input, half["input"])
+        if self.cache_write is not None:
+            half["cache_write"] = self.cache_write / 2
+        return type(self).model_validate(dict(self) | {name: round(usd, 12).normalize() for name, usd in half.items()})
+
+
+class Tier(Rates):
+    """For the whole of a call that has more input tokens than this."""
+
+    above_tokens: Count
+
+
+class Price(Rates):
+    tiers: list[Tier] = []
+
+    @cached_property
+    def as_text(self) -> str:
+        return _encode(self.model_dump(exclude_defaults=True)).decode()
+
+    def rates_for(self, input_tokens: int) -> Rates:
+        reached = [tier for tier in self.tiers if input_tokens > tier.above_tokens] if self.tiers else ()
+        return max(reached, key=lambda tier: tier.above_tokens) if reached else self
+
+    def halved(self) -> Self:
+        return super().halved().model_copy(update={"tiers": [tier.halved() for tier in self.tiers]})
+
+
+class ListedPrice(Price):
+    """A price in the providers file."""
+
+    batch: Price | None = None
+
+    def for_mode(self, mode: str) -> Price:
+        live = Price.model_validate(self.model_dump(exclude={"batch"}))
+        return (self.batch or live.halved()) if mode == "batch" else live
+
+
+class Tariff(Part):
+    """A model's prices, by the second of the UTC day from which each holds. The first is from 0."""
+
+    prices: dict[int, Price]
+
+    def at(self, moment: float) -> Price:
+        if len(self.prices) == 1:
+            return self.prices[0]
+        return self.prices[max(start for start in self.prices if start <= moment % _DAY_S)]
 
     def worst_case_usd(self, request_bytes: int, output_cap: int) -> Decimal:
         tokens = request_bytes + _ADDED_TOKENS
-        is_cache_dearer = (self.cached_input or 0) > self.input
-        return self.usd(0, tokens, output_cap) if is_cache_dearer else self.usd(tokens, 0, output_cap)
+        costs = [
+            tokens * rates.dearest_input + output_cap * rates.output for above, rates in self._rates if tokens > above
+        ]
+        return max(costs) / _MILLION
+
+    @cached_property
+    def _rates(self) -> list[tuple[int, Rates]]:
+        prices = self.prices.values()
+        return [*((0, price) for price in prices), *((t.above_tokens, t) for price in prices for t in price.tiers)]
+
+
+@lru_cache(maxsize=256)
+def decode_tariff(text: str) -> Tariff:
+    return Tariff.model_validate_json(text)
+
+
+@lru_cache(maxsize=256)
+def decode_price(text: str) -> Price:
+    return Price.model_validate(msgspec.json.Decoder(float_hook=Decimal).decode(text))
 
 
 def cost_usd(result: Result, price: Price | None) -> Decimal | None:
@@ -36,5 +117,4 @@ def cost_usd(result: Result, price: Price | None) -> Decimal | None:
     usage = result.usage
     if usage is None or not usage.input_tokens or usage.output_tokens is None:
         return Decimal(0) if result.is_unbilled else None
-    cached = min(usage.cached_tokens or 0, usage.input_tokens)
-    return price.usd(usage.input_tokens - cached, cached, usage.output_tokens) if price else None
+    return price.rates_for(usage.input_tokens).usd(usage) if price else None

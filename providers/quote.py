@@ -10,7 +10,11 @@ from callsheet.prompts.files import PlanSource
 from callsheet.prompts.intake import Draft, take_in
 from callsheet.prompts.problems import quote as quoted
 from callsheet.providers.config import Provider, encoders
-from callsheet.providers.prices import Price
+from callsheet.providers.outcomes import Usage
+from callsheet.providers.price_list import tariff_of
+from callsheet.providers.prices import Tariff
+
+_Scope = tuple[str, str | None]  # a provider, and one of its models or all of them
 
 
 class Quote(Summary):
@@ -20,6 +24,7 @@ class Quote(Summary):
     low_cost_usd: Decimal | None  # the estimated input alone; None if a model has no price
     high_cost_usd: Decimal | None  # with every answer at its output cap; None if a model has none
     unpriced_models: list[str]
+    batch_models: list[str]  # their time is the vendor's to set
     time_at_limits_s: float | None
     slowest_provider: str | None
 
@@ -27,7 +32,7 @@ class Quote(Summary):
 def draft_of(source: PlanSource, providers: Mapping[str, Provider]) -> Draft:
     draft = take_in(source, encoders(providers))
     for name, model in draft.design.plan.models.items() if draft.design.plan.budget_usd is not None else ():
-        if model.model not in providers[model.provider].prices:
+        if tariff_of(model, providers[model.provider]) is None:
             cause = f"a budget needs a price: add {quoted(model.model)} to the prices of provider {model.provider!r}"
             draft.problems.add(f"models.{name}", cause)
     return draft
@@ -37,37 +42,43 @@ def quote(source: PlanSource, providers: Mapping[str, Provider]) -> Quote:
     """Validates and audits the plan too."""
     with closing(draft_of(source, providers)) as draft:
         summary = summarise(draft)
+    plan = draft.design.plan
     used = {name: model for name, model in summary.models.items() if model.cells}
-    prices = {name: providers[model.provider].prices.get(model.model) for name, model in used.items()}
-    priced = [(used[name], price) for name, price in prices.items() if price]
-    is_priced = len(priced) == len(used)
+    tariffs = {name: tariff_of(plan.models[name], providers[model.provider]) for name, model in used.items()}
+    ranges = [_cost_range_usd(used[name], tariff) for name, tariff in tariffs.items() if tariff]
+    is_priced = len(ranges) == len(used)
     is_capped = all(model.max_output_tokens is not None for model in used.values())
-    times_s = _times_at_limits_s(list(used.values()), providers)
+    times_s = _times_at_limits_s([m for name, m in used.items() if plan.models[name].mode == "live"], providers)
     slowest = max(times_s, key=times_s.__getitem__, default=None)
     return Quote(
         **dict(summary),
-        budget_usd=draft.design.plan.budget_usd,
-        low_cost_usd=_cost_usd(priced, with_output=False) if is_priced else None,
-        high_cost_usd=_cost_usd(priced, with_output=True) if is_priced and is_capped else None,
-        unpriced_models=[name for name, price in prices.items() if price is None],
+        budget_usd=plan.budget_usd,
+        low_cost_usd=sum((low for low, _ in ranges), Decimal(0)) if is_priced else None,
+        high_cost_usd=sum((high for _, high in ranges), Decimal(0)) if is_priced and is_capped else None,
+        unpriced_models=[name for name, tariff in tariffs.items() if tariff is None],
+        batch_models=[name for name in used if plan.models[name].mode == "batch"],
         time_at_limits_s=times_s[slowest] if slowest else None,
-        slowest_provider=slowest,
+        slowest_provider=slowest[0] if slowest else None,
     )
 
 
-def _cost_usd(priced: list[tuple[ModelSummary, Price]], *, with_output: bool) -> Decimal:
-    costs = (price.usd(model.input_tokens, 0, with_output * (model.max_output_tokens or 0)) for model, price in priced)
-    return sum(costs, Decimal(0))
+def _cost_range_usd(model: ModelSummary, tariff: Tariff) -> tuple[Decimal, Decimal]:
+    rates = [price.rates_for(model.input_tokens // model.cells) for price in tariff.prices.values()]
+    least, most = Usage(model.input_tokens), Usage(model.input_tokens, output_tokens=model.max_output_tokens)
+    return min(each.usd(least) for each in rates), max(each.usd(most) for each in rates)
 
 
-def _times_at_limits_s(models: list[ModelSummary], providers: Mapping[str, Provider]) -> dict[str, float]:
-    requests, tokens = Counter[str](), Counter[str]()
+def _times_at_limits_s(models: list[ModelSummary], providers: Mapping[str, Provider]) -> dict[_Scope, float]:
+    requests, tokens = Counter[_Scope](), Counter[_Scope]()
     for model in models:
-        requests[model.provider] += model.cells
-        tokens[model.provider] += model.input_tokens + (model.max_output_tokens or 0)
+        for scope in (model.provider, None), (model.provider, model.model):
+            requests[scope] += model.cells
+            tokens[scope] += model.input_tokens + (model.max_output_tokens or 0)
     times_s = {}
-    for name in requests:
-        limits = (requests, providers[name].requests_per_minute), (tokens, providers[name].tokens_per_minute)
-        if minutes := [needed[name] / limit for needed, limit in limits if limit]:
-            times_s[name] = 60 * max(minutes)
+    for scope in requests:
+        provider, name = providers[scope[0]], scope[1]
+        limits = provider if name is None else provider.limits_of(name)
+        needs = (requests, limits.requests_per_minute), (tokens, limits.tokens_per_minute)
+        if minutes := [needed[scope] / limit for needed, limit in needs if limit]:
+            times_s[scope] = 60 * max(minutes)
     return times_s

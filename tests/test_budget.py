@@ -119,15 +119,27 @@ async def test_a_budget_added_later_counts_what_was_spent_or_is_refused_if_that_
     assert (await lab.run(budgeted(9, 0.05))).cells.accepted == 5
 
 
-async def test_a_budgeted_plan_pauses_if_its_price_leaves_the_ledger(lab):
-    sim = await lab.provider(prices=CENT_A_CALL)
-    await lab.submit(budgeted(3, 1))
-    lab.configure(prices={})
+async def test_another_plans_prices_do_not_change_this_plans(lab):
+    await lab.provider(script=using(1000), prices=CENT_A_CALL)
+    await lab.submit(budgeted(30, 0.1))
+    lab.configure(prices={"simulated": {"input": 0, "output": 0}})
     await lab.submit(simple(1, name="other"))
     async with lab.worker():
-        assert "no longer has a price" in (await lab.wait_for(lambda status: status.paused_reason)).paused_reason
-        await lab.completed("other")
-    assert len(sim.received) == 1
+        status = await lab.wait_for(lambda status: status.paused_reason)
+    assert (status.cells.accepted, status.spend_usd) == (10, Decimal("0.1"))
+
+
+async def test_a_tight_budget_is_shared_between_a_plans_providers(lab):
+    slowly = Behaviour(latency_s=0.03)
+    sims = [await lab.provider(name, using(100), slowly, concurrency=16, prices=CENT_A_CALL) for name in "ab"]
+    status = await lab.run(budgeted(400, 0.08, models={name: MODEL | {"provider": name} for name in "ab"}))
+    assert status.state == "paused" and min(len(sim.received) for sim in sims) > 25
+
+
+async def test_a_lower_output_cap_resumes_a_plan_whose_first_call_did_not_fit(lab):
+    await lab.provider(script=using(10), prices=CENT_A_CALL)
+    assert (await lab.run(budgeted(3, 0.005))).state == "paused"
+    assert (await lab.run(budgeted(3, 0.005, models={"m": MODEL | {"max_output_tokens": 10}}))).cells.accepted == 3
 
 
 async def test_the_quote_gives_tokens_a_cost_range_and_the_provider_that_sets_the_time(lab):

@@ -17,6 +17,7 @@ from callsheet.ledger.feedback import Feedback
 from callsheet.ledger.pace import Pace
 from callsheet.ledger.quota import LockedQuota, Quota
 from callsheet.providers.config import Provider
+from callsheet.providers.limits import NO_LIMITS
 from callsheet.providers.outcomes import Outcome, Result
 
 START = 1_000_000.0
@@ -33,14 +34,14 @@ def drive(respond, seconds, latency_s=(0.2, 20), seed=1):
         quota.forget_stale(now)
         feedback = Feedback(LockedQuota(1, "p", config, quota, now, 0))
         while flying and flying[0][0] <= now:
-            feedback.note(heapq.heappop(flying)[2], is_suspect=False)
+            feedback.note(heapq.heappop(flying)[2], is_suspect=False, is_current=True)
         pauses |= feedback.pauses
         gauge = quota.gauge("m")
         gauge.review(now)
-        for _ in range(0 if pauses else gauge.room(now, now + LOOKAHEAD_S, 256, has_window=True)):
-            if (at := gauge.earliest(now, 100)) > now + LOOKAHEAD_S:
+        for _ in range(0 if pauses else gauge.room(now, now + LOOKAHEAD_S, 256, None)):
+            if (at := gauge.earliest(now, 100, NO_LIMITS)) > now + LOOKAHEAD_S:
                 break
-            turn = gauge.book(at, 100)
+            turn = gauge.book(at, 100, NO_LIMITS)
             number, result = next(ids), respond(at - START + rng.uniform(0, 0.004), rng)
             took = math.exp(rng.uniform(*map(math.log, latency_s))) if result.outcome is Outcome.ACCEPTED else 0.02
             attempt = Attempt(number, number, 1, 1, number, 1, "m", 100, at, turn=turn, booked_tokens=100)

@@ -40,12 +40,13 @@ class Dispatcher:
         self._wake = asyncio.Event()
         self._unsettled: list[Ending] = []
         self._is_stopping = False
+        self._has_news = False
         self._may_have_lost_a_claim = False
         self.airspace = Airspace(provider, key, crew.sockets, self._wake.set)
         self.has_work = False
 
     def notice_work(self) -> None:
-        self.has_work = True
+        self.has_work = self._has_news = True
         self._wake.set()
 
     def stop(self) -> None:
@@ -113,7 +114,7 @@ class Dispatcher:
         max_bytes = min(BATCH_BYTES, MAX_BYTES_IN_FLIGHT - airspace.held_bytes)
         if max_calls <= 0 or max_bytes <= 0 or airspace.landed > SETTLE_CALLS:
             return _NO_ROOM_WAIT_S
-        self._may_have_lost_a_claim = True
+        self._may_have_lost_a_claim, self._has_news = True, False
         try:
             claimed = await claim(crew.database, crew.claimant, self._provider_id, max_calls, max_bytes)
         except LedgerUnavailable:
@@ -122,7 +123,7 @@ class Dispatcher:
             airspace.crash = error
             return 0
         self._may_have_lost_a_claim = False
-        self.has_work = claimed.wait_s is not None
+        self.has_work = claimed.wait_s is not None or self._has_news
         airspace.launch(claimed.calls)
         return claimed.wait_s
 

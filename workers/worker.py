@@ -36,6 +36,7 @@ class Worker:
         self._contact = Contact()
         self._dispatchers: dict[int, Dispatcher] = {}
         self._id = 0
+        self._announced = asyncio.Event()
         self.went_idle = asyncio.Event()
 
     @property
@@ -60,9 +61,11 @@ class Worker:
         duties = [
             asyncio.create_task(self._repeat(self._beat, HEARTBEAT_S)),
             asyncio.create_task(self._repeat(self._rescue, RESCUE_S)),
-            asyncio.create_task(self._repeat(self._look_for_work, LOOK_FOR_WORK_S)),
+            asyncio.create_task(self._repeat(self._look_for_work, 0)),
             asyncio.create_task(self._repeat(self._end_overdue_calls, TIMEOUT_SWEEP_S)),
         ]
+        if self._plan_id is None:
+            duties.append(asyncio.create_task(self._repeat(self._listen, HEARTBEAT_S)))
         tasks = dispatchers + duties
         ended: asyncio.Future[object] = asyncio.ensure_future(asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))
         try:
@@ -119,11 +122,18 @@ class Worker:
         for dispatcher in self._dispatchers.values():
             dispatcher.airspace.end_overdue()
 
+    async def _listen(self) -> None:
+        await fleet.listen_for_work(self._database, self._announced.set)
+
     async def _look_for_work(self) -> None:
-        waiting = {provider_id for provider_id, dispatcher in self._dispatchers.items() if not dispatcher.has_work}
-        if waiting:
+        """A new plan may be urgent, so it also wakes the dispatchers that are waiting for their next turn."""
+        is_news = self._announced.is_set()
+        self._announced.clear()
+        if waiting := {provider_id for provider_id, each in self._dispatchers.items() if is_news or not each.has_work}:
             for provider_id in waiting & await fleet.providers_with_work(self._database, self._plan_id):
                 self._dispatchers[provider_id].notice_work()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._announced.wait(), LOOK_FOR_WORK_S)
 
 
 def _allow_open_files() -> int:

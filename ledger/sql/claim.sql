@@ -1,21 +1,21 @@
 -- name: lock_ready_lanes
 -- A lane that a submission is correcting is skipped, so that it holds up no other.
-SELECT id, plan_id, model, claimed_through, last_cell_id, last_attempt_id, has_budget
+SELECT id, plan_id, model, claimed_through, last_cell_id, last_attempt_id, has_budget, priority, price
 FROM ledger.lanes
 WHERE id = ANY(ARRAY(
     SELECT id FROM ledger.ready_lanes WHERE provider_id = $1 AND ($2::int IS NULL OR plan_id = $2)
-)) AND provider_id = $1
+)) AND provider_id = $1 AND is_batch = $3
 ORDER BY id
 FOR NO KEY UPDATE SKIP LOCKED
 
 -- name: pick
--- Plans take turns. Within a plan, retries that are due go first, except in lanes that want new cells first.
+-- Plans of one priority take turns. Within a plan, due retries go first, except in lanes that want new cells first.
 WITH candidate AS (
-    SELECT lane.turn, found.*, row_number() OVER (
+    SELECT lane.turn, lane.priority, found.*, row_number() OVER (
         PARTITION BY lane.turn ORDER BY found.is_new <> lane.wants_new, found.due_at, found.cell_id
     ) AS place
-    FROM unnest($1::int[], $2::bigint[], $3::bigint[], $4::int[], $5::int[], $6::bool[])
-        AS lane (id, claimed_through, last_cell_id, turn, room, wants_new),
+    FROM unnest($1::int[], $2::bigint[], $3::bigint[], $4::int[], $5::int[], $6::bool[], $7::int[])
+        AS lane (id, claimed_through, last_cell_id, turn, room, wants_new, priority),
     LATERAL (
         (SELECT cell_id, attempts, due_at, false AS is_new FROM ledger.setbacks
          WHERE lane_id = lane.id AND due_at <= statement_timestamp() ORDER BY due_at LIMIT lane.room)
@@ -24,12 +24,12 @@ WITH candidate AS (
          WHERE (lane_id, id) > (lane.id, lane.claimed_through) AND (lane_id, id) <= (lane.id, lane.last_cell_id)
          ORDER BY lane_id, id LIMIT lane.room)
     ) AS found
-    ORDER BY place, turn
-    LIMIT $7
+    ORDER BY priority DESC, place, turn
+    LIMIT $8
 )
 SELECT cell.id, lane_id, arm_id, item_id, attempts, estimated_tokens, size_bytes, pieces, schema_text_id
 FROM candidate, LATERAL (SELECT * FROM ledger.cells WHERE id = candidate.cell_id OFFSET 0) AS cell
-ORDER BY place, turn
+ORDER BY priority DESC, place, turn
 
 -- name: record
 -- $5 and $6 are cells that fail unsent, which the cursors pass too.
@@ -41,11 +41,13 @@ WITH taken AS MATERIALIZED (
     LATERAL (SELECT lane_id, sha256, pieces FROM ledger.cells WHERE id = given.cell_id OFFSET 0) AS cell
 ), recorded AS (
     INSERT INTO ledger.attempts (id, cell_id, started_at, number, provider_id, worker_id, sha256, pieces,
-                                 reserved_usd, price)
-    SELECT attempt_id, cell_id, started_at, number, $7, $8, sha256, pieces, reserved_usd::numeric, price::jsonb FROM taken
+                                 reserved_usd, price, batch_id)
+    SELECT attempt_id, cell_id, started_at, number, $7, $8, sha256, pieces, reserved_usd::numeric, price::jsonb,
+           nullif($12::int, 0)
+    FROM taken
 ), flying AS (
-    INSERT INTO ledger.flights (attempt_id, cell_id, deadline, provider_id, worker_id, is_current, model)
-    SELECT attempt_id, cell_id, started_at + make_interval(secs => $9), $7, $8, true, model FROM taken
+    INSERT INTO ledger.flights (attempt_id, cell_id, deadline, provider_id, worker_id, is_current, model, batch_id)
+    SELECT attempt_id, cell_id, started_at + make_interval(secs => $9), $7, $8, true, model, $12 FROM taken
 ), retried AS (
     UPDATE ledger.setbacks SET due_at = NULL, attempts = attempts + 1 WHERE cell_id = ANY($1)
 ), passed AS (

@@ -2,7 +2,7 @@
 SELECT id, hold, origin FROM ledger.plans WHERE name = $1
 
 -- name: recent_names
-SELECT name FROM ledger.plans ORDER BY id DESC LIMIT 200
+SELECT name FROM ledger.plans WHERE origin <> 'decision' ORDER BY id DESC LIMIT 200
 
 -- name: hold
 -- Cancelling is final, and a plan with nothing left to do takes no hold.
@@ -16,7 +16,8 @@ RETURNING hold
 UPDATE ledger.plans SET hold = NULL WHERE id = $1
 
 -- name: routes
-SELECT provider_id, array_agg(DISTINCT model) FROM ledger.lanes WHERE plan_id = $1 GROUP BY provider_id
+SELECT provider_id, array_agg(DISTINCT model) FROM ledger.lanes
+WHERE plan_id = $1 AND provider_id IS NOT NULL GROUP BY provider_id
 
 -- name: lift_pauses
 DELETE FROM ledger.pauses WHERE provider_id = $1 AND (model = '' OR model = ANY($2::text[])) RETURNING model

@@ -22,7 +22,7 @@ WHERE xact_start < now() - make_interval(secs => $1) AND wait_event_type = 'Clie
 ))
 
 -- name: providers_with_work
-SELECT DISTINCT provider_id FROM ledger.ready_lanes WHERE $1::int IS NULL OR plan_id = $1
+SELECT DISTINCT provider_id FROM ledger.ready_lanes WHERE NOT is_batch AND ($1::int IS NULL OR plan_id = $1)
 
 -- name: flights
 -- With a worker's id, all that it holds. Without, those that are overdue; but after the database starts,
@@ -31,7 +31,7 @@ WITH flight AS (
     SELECT *, worker_id <> ALL(ARRAY(
         SELECT id FROM ledger.workers WHERE heartbeat_at > now() - make_interval(secs => $2)
     )) AS is_silent
-    FROM ledger.flights
+    FROM ledger.flights WHERE batch_id = 0
 )
 SELECT provider_id, is_silent, attempt_id, cell_id, lane_id, arm_id, item_id, number, model, estimated_tokens,
        date_part('epoch', started_at), reserved_usd

@@ -9,9 +9,7 @@ FROM ledger.attempts
 LEFT JOIN LATERAL (
     SELECT setbacks.is_failed, NOT setbacks.is_failed AND setbacks.due_at IS NULL AS is_running,
            (SELECT sha256 FROM ledger.cells WHERE id = attempts.cell_id) = attempts.sha256
-           AND (SELECT name FROM ledger.providers WHERE id = attempts.provider_id) = (
-               SELECT providers.name FROM ledger.lanes JOIN ledger.providers ON providers.id = lanes.provider_id
-               WHERE lanes.id = setbacks.lane_id) AS is_open
+           AND (SELECT provider_id FROM ledger.lanes WHERE id = setbacks.lane_id) = attempts.provider_id AS is_open
     FROM ledger.setbacks WHERE cell_id = attempts.cell_id OFFSET 0
 ) AS cell ON true
 WHERE attempts.id = ANY($1::bigint[]) AND (SELECT true FROM ledger.outcomes WHERE attempt_id = attempts.id) IS NULL
@@ -25,19 +23,25 @@ WITH ended AS MATERIALIZED (
         attempt_id bigint, cell_id bigint, lane_id int, arm_id int, is_late bool, finished_at float8, outcome text,
         error text, http_status int, body text, is_redacted bool, text text, answer text, finish_reason text,
         served_model text, request_id text, input_tokens int, cached_tokens int, output_tokens int,
-        reasoning_tokens int, cost_usd numeric
+        reasoning_tokens int, cache_write_tokens int, cost_usd numeric
     )
 ), seen AS (
     INSERT INTO ledger.outcomes (
         attempt_id, cell_id, finished_at, outcome, error, http_status, body, is_redacted, text, answer,
-        finish_reason, served_model, request_id, input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
+        finish_reason, served_model, request_id, input_tokens, cached_tokens, output_tokens, reasoning_tokens,
+        cache_write_tokens, cost_usd
     )
     SELECT attempt_id, cell_id, to_timestamp(finished_at), outcome, error, http_status, decode(body, 'base64'),
            is_redacted, text, answer::jsonb, finish_reason, served_model, request_id,
-           input_tokens, cached_tokens, output_tokens, reasoning_tokens, cost_usd
+           input_tokens, cached_tokens, output_tokens, reasoning_tokens, cache_write_tokens, cost_usd
     FROM ended WHERE NOT $3::bool
 ), cleared AS (
     DELETE FROM ledger.setbacks WHERE cell_id = ANY(ARRAY(SELECT cell_id FROM ended WHERE outcome = 'accepted'))
+), served AS (
+    INSERT INTO ledger.served_models AS s (lane_id, served_model, accepted, first_at)
+    SELECT lane_id, served_model, count(*), to_timestamp(min(finished_at))
+    FROM ended WHERE outcome = 'accepted' AND served_model IS NOT NULL GROUP BY lane_id, served_model
+    ON CONFLICT (lane_id, served_model) DO UPDATE SET accepted = s.accepted + excluded.accepted
 ), unseen AS (
     INSERT INTO ledger.rescues (attempt_id, rescued_at, error) SELECT attempt_id, now(), error FROM ended WHERE $3
 ), counted AS (

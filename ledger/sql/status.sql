@@ -8,7 +8,11 @@ SELECT lanes.plan_id, plans.name AS plan, origin, hold, hold_reason, budget_usd,
        date_part('epoch', clock_timestamp() - recent_at) AS idle_s,
        date_part('epoch', clock_timestamp() - busy_since) AS busy_s,
        date_part('epoch', now()) AS now, providers.name AS provider, base_url, quota,
-       pause.model AS paused_model, pause.reason AS pause_reason,
+       pause.model AS paused_model, pause.reason AS pause_reason, lanes.name,
+       CASE WHEN rejections_left <= 0 AND (SELECT sum(running) FROM ledger.tallies WHERE lane_id = lanes.id) = 0
+            THEN coalesce(rejection, '') END AS rejection,
+       ARRAY(SELECT (served_model, accepted) FROM ledger.served_models WHERE lane_id = lanes.id
+             ORDER BY first_at LIMIT 20) AS served,
        EXISTS (
            SELECT FROM ledger.workers
            WHERE heartbeat_at > now() - make_interval(secs => $2) AND lanes.provider_id = ANY(provider_ids)

@@ -41,6 +41,11 @@ FROM unnest($2::text[], $3::int[], $4::text[]) AS given (name, provider_id, mode
 WHERE plan_id = $1 AND lanes.name = given.name AND (lanes.provider_id, lanes.model) <> (given.provider_id, given.model)
 RETURNING id
 
+-- name: set_terms
+UPDATE ledger.lanes SET is_batch = given.is_batch, price = given.price, priority = $5
+FROM unnest($2::text[], $3::bool[], $4::text[]) AS given (name, is_batch, price)
+WHERE plan_id = $1 AND lanes.name = given.name
+
 -- name: extend_lanes
 UPDATE ledger.lanes SET last_cell_id = given.cell_id
 FROM unnest($1::int[], $2::bigint[]) AS given (id, cell_id) WHERE lanes.id = given.id

@@ -1,5 +1,5 @@
 -- name: lock_lanes
-SELECT id, max_attempts FROM ledger.lanes WHERE id = ANY($1::int[]) ORDER BY id FOR NO KEY UPDATE
+SELECT id, max_attempts, rejections_left FROM ledger.lanes WHERE id = ANY($1::int[]) ORDER BY id FOR NO KEY UPDATE
 
 -- name: lock_plan_lanes
 SELECT id FROM ledger.lanes WHERE plan_id = $1 ORDER BY id FOR NO KEY UPDATE

@@ -127,9 +127,9 @@ FROM ledger.arms
 JOIN ledger.plans ON plans.id = arms.plan_id;
 
 CREATE VIEW ledger.ready_lanes AS
-SELECT id, plan_id, provider_id
+SELECT id, plan_id, provider_id, is_batch
 FROM ledger.lanes
-WHERE is_open
+WHERE is_open AND rejections_left > 0
   AND (SELECT hold IS NULL FROM ledger.plans WHERE id = lanes.plan_id)
   AND NOT EXISTS (SELECT FROM ledger.pauses WHERE provider_id = lanes.provider_id AND model IN ('', lanes.model))
   AND (claimed_through < last_cell_id
