@@ -40,7 +40,7 @@ Text = Annotated[str, BeforeValidator(_scalar_as_text)]
 Name = Annotated[Text, AfterValidator(check_name)]
 Names = Annotated[list[Name], BeforeValidator(as_list)]
 Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
-Usd = Annotated[Decimal, BeforeValidator(as_text), Field(ge=0, le=10**9, decimal_places=12)]
+Usd = Annotated[Decimal, BeforeValidator(_scalar_as_text), Field(ge=0, le=10**9, decimal_places=12)]
 
 
 class Part(BaseModel):

@@ -71,9 +71,9 @@ def _cost_range_usd(model: ModelSummary, tariff: Tariff) -> tuple[Decimal, Decim
 def _times_at_limits_s(models: list[ModelSummary], providers: Mapping[str, Provider]) -> dict[_Scope, float]:
     requests, tokens = Counter[_Scope](), Counter[_Scope]()
     for model in models:
-        for scope in (model.provider, None), (model.provider, model.model):
-            requests[scope] += model.cells
-            tokens[scope] += model.input_tokens + (model.max_output_tokens or 0)
+        for name in None, model.model:
+            requests[model.provider, name] += model.cells
+            tokens[model.provider, name] += model.input_tokens + (model.max_output_tokens or 0)
     times_s = {}
     for scope in requests:
         provider, name = providers[scope[0]], scope[1]
