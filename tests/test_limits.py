@@ -145,7 +145,7 @@ async def test_a_refused_plan_changes_no_limit(lab):
     lab.configure(concurrency=500)
     with pytest.raises(Conflict):
         await lab.submit(simple(seed=1))
-    assert (await overview(lab.database)).providers[0].config.concurrency == 2
+    assert (await overview(lab.database)).fleet.providers[0].limits.concurrency == 2
 
 
 async def test_a_plan_cannot_loosen_the_limits_under_another_that_is_running(lab):
@@ -160,4 +160,4 @@ async def test_a_plan_cannot_loosen_the_limits_under_another_that_is_running(lab
         await lab.completed("other")
     assert sim.peak_in_flight == 1
     await lab.submit(simple(3, name="other"))
-    assert (await overview(lab.database)).providers[0].config.concurrency is None
+    assert (await overview(lab.database)).fleet.providers[0].limits.concurrency is None
