@@ -19,11 +19,18 @@ class Slot(NamedTuple):
     name: str
 
 
+class NamedText(NamedTuple):
+    """A fixed part of a string that a contrast can name."""
+
+    name: str
+    text: str
+
+
 @dataclass(frozen=True)
 class Template:
     """A JSON string with slots."""
 
-    parts: tuple[str | Slot, ...]
+    parts: tuple[str | Slot | NamedText, ...]
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -106,9 +113,12 @@ def _segments(value: object, values: Mapping[str, bytes]) -> Iterator[_Segment]:
     if isinstance(value, Template):
         yield _Segment(None, b'"')
         for part in value.parts:
-            yield (
-                _Segment(part.name, values.get(part.name)) if isinstance(part, Slot) else _Segment(None, escape(part))
-            )
+            if isinstance(part, Slot):
+                yield _Segment(part.name, values.get(part.name))
+            elif isinstance(part, NamedText):
+                yield _Segment(part.name, escape(part.text))
+            else:
+                yield _Segment(None, escape(part))
         yield _Segment(None, b'"')
     elif isinstance(value, dict):
         yield _Segment(None, b"{")

@@ -13,27 +13,26 @@ from callsheet.prompts.files import read_settings_file
 from callsheet.prompts.plan import Name, Part, as_list
 from callsheet.prompts.problems import BadInput, Problem, Problems
 from callsheet.providers.limits import NO_LIMITS, Limits, Rate
-from callsheet.providers.openai_chat import OpenAIChat
 from callsheet.providers.prices import ListedPrice
+from callsheet.providers.protocols import PROTOCOLS, ProtocolName, Quirks, Wire
 
-# OpenAI's reasoning models refuse `max_tokens`; several other servers refuse or ignore its successor.
-_TAKES_MAX_COMPLETION_TOKENS = (".openai.com", ".openai.azure.com")
+_ROUTES = re.compile(r"/(chat/completions|responses|messages)$")
 
 
 class NoKey(Exception):
     pass
 
 
-class Provider(Limits):
-    protocol: Literal["openai-chat"]
+class Provider(Limits, Quirks):
+    protocol: ProtocolName
     base_url: str
     formerly: Annotated[list[str], BeforeValidator(as_list)] = []
     api_key_env: str | None = None
     models: dict[str, Limits] = {}
     timeout_s: Annotated[Rate, Field(le=86400)] = 600
     pause_after_s: Rate = 900
-    output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     prices: dict[str, ListedPrice] = {}
+    batch_api: Literal["openai", "anthropic", "gemini"] | None = None
     price_list: str | None = None  # the vendor's id in genai-prices
 
     @field_validator("base_url")
@@ -49,7 +48,7 @@ class Provider(Limits):
             raise ValueError("must be an address such as https://api.example.com/v1")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("may hold no password or query, as it is stored in the ledger; use api_key_env")
-        return url.rstrip("/").removesuffix(OpenAIChat.path)
+        return _ROUTES.sub("", url.rstrip("/"))
 
     @field_validator("formerly")
     @classmethod
@@ -63,9 +62,8 @@ class Provider(Limits):
             raise ValueError("must be the name of an environment variable, such as MY_KEY, and not the key itself")
         return name
 
-    def wire(self) -> OpenAIChat:
-        is_openai = (urlsplit(self.base_url).hostname or "").endswith(_TAKES_MAX_COMPLETION_TOKENS)
-        return OpenAIChat(self.output_cap_field or ("max_completion_tokens" if is_openai else "max_tokens"))
+    def wire(self) -> Wire:
+        return PROTOCOLS[self.protocol](self)
 
     def limits_of(self, model: str) -> Limits:
         """The model's own, which hold beside the provider's."""
@@ -83,7 +81,7 @@ class Provider(Limits):
         return key
 
 
-def encoders(providers: Mapping[str, Provider]) -> dict[str, OpenAIChat]:
+def encoders(providers: Mapping[str, Provider]) -> dict[str, Wire]:
     return {name: provider.wire() for name, provider in providers.items()}
 
 

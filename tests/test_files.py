@@ -140,7 +140,7 @@ def test_an_unreadable_items_file_is_explained(tmp_path, name, content, expected
         ({"base_url": "localhost:8080"}, "base_url: must be an address"),
         ({"base_url": "http://me:hunter2@127.0.0.1/v1"}, "may hold no password"),
         ({"api_key_env": "sk-hunter2"}, "not the key itself"),
-        ({"protocol": "smoke"}, "must be 'openai-chat'"),
+        ({"protocol": "smoke"}, "'openai-chat', 'openai-responses'"),
         ({"requests_per_minute": 0}, "must be greater than 0"),
     ],
 )

@@ -6,25 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from callsheet.ledger.calls import Attempt, Call, Ending
+from callsheet.ledger.calls import Ending
 from callsheet.ledger.claim import Claimant, claim
 from callsheet.ledger.settle import settle
 from callsheet.ledger.texts import TextCache
-from callsheet.prompts.plan import Model
-from callsheet.providers.config import Provider
 from callsheet.providers.hints import retry_after_s
-from callsheet.providers.openai_chat import OpenAIChat
 from callsheet.providers.outcomes import Outcome
+from callsheet.providers.reading import Reader
 from callsheet.providers.simulator import completion
-from callsheet.workers.reader import Reader
-from callsheet.workers.sender import Exchange
-from support.plans import SCHEMA, simple
+from support.plans import PROVIDERS, SCHEMA, simple
 
 
 def read(status, body, headers=None, schema=SCHEMA, key=None):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    call = Call(Attempt(1, 1, 1, 1, 1, 1, "m", 1, 0), 0, 1, [], 0, schema and json.dumps(schema).encode())
-    return Reader(OpenAIChat("max_tokens"), key).ending(Exchange(call, True, status, headers or {}, [body])).result
+    reader = Reader(PROVIDERS["sim"].wire(), key)
+    return reader.result(status, headers or {}, body, schema and json.dumps(schema).encode())
 
 
 def failure(message="m", **fields):
@@ -124,14 +120,6 @@ def test_a_stand_in_key_does_not_alter_an_answer_but_a_real_one_is_masked():
     assert (masked.text, masked.is_redacted) == ("it is [redacted]", True)
     assert read(200, b"sk-a\\u002Fb12345678 sk-a\\\\/b12345678", key="sk-a/b12345678").body == b"[redacted] [redacted]"
     assert read(401, b'"sk-a\\/b12345678 sk-a%2Fb12345678"', key="sk-a/b12345678").body == b'"[redacted] [redacted]"'
-
-
-@pytest.mark.parametrize(
-    ("url", "field"), [("https://api.openai.com/v1", "max_completion_tokens"), ("http://localhost/v1", "max_tokens")]
-)
-def test_the_output_cap_goes_in_the_field_that_the_server_heeds(url, field):
-    model = Model(provider="p", model="m", max_output_tokens=5)
-    assert Provider(protocol="openai-chat", base_url=url).wire().body(model, [], None)[field] == 5
 
 
 _KEYS = (

@@ -10,7 +10,7 @@ from callsheet.ledger.calls import Call, Ending
 from callsheet.ledger.fleet import SILENT_AFTER_S
 from callsheet.providers.config import Provider
 from callsheet.providers.outcomes import Outcome
-from callsheet.workers.reader import Reader
+from callsheet.providers.reading import Reader
 from callsheet.workers.sender import Exchange, Sender
 from callsheet.workers.turnstile import Turnstile
 
@@ -29,9 +29,8 @@ class Sockets:
 
 class Airspace:
     def __init__(self, provider: Provider, key: str | None, sockets: Sockets, on_landing: Callable[[], None]) -> None:
-        wire = provider.wire()
-        self._sender = Sender(provider.base_url + wire.path, wire.headers(key))
-        self._reader = Reader(wire, key)
+        self._sender = Sender(provider, key)
+        self._reader = Reader(provider.wire(), key)
         self._on_landing = on_landing
         self._turnstile = Turnstile()
         self._flying: dict[asyncio.Task[None], Exchange] = {}
@@ -89,10 +88,10 @@ class Airspace:
 
     def _read(self, exchange: Exchange) -> Ending:
         try:
-            return self._reader.ending(exchange)
+            return exchange.ending(self._reader)
         except Exception as error:
             self.crash, exchange.broke = error, (Outcome.UNKNOWN, "the worker failed while reading the reply")
-            return self._reader.ending(exchange)
+            return exchange.ending(self._reader)
 
     async def _fly(self, exchange: Exchange, gate: asyncio.Event) -> None:
         await gate.wait()

@@ -10,9 +10,11 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
-from callsheet.ledger.calls import Call
+from callsheet.ledger.calls import Call, Ending
 from callsheet.prompts.limits import MAX_REPLY_BYTES, MB
-from callsheet.providers.outcomes import Outcome
+from callsheet.providers.config import Provider
+from callsheet.providers.outcomes import Outcome, Result
+from callsheet.providers.reading import Reader
 
 # Under the 5 s after which common servers close an idle connection, which would cost an attempt.
 KEEP_ALIVE_S = 4
@@ -40,6 +42,14 @@ class Exchange:
     def reply_bytes(self) -> int:
         return sum(map(len, self.blocks))
 
+    def ending(self, reader: Reader) -> Ending:
+        call, received = self.call, b"".join(self.blocks)
+        if self.broke:
+            result = reader.broken(Result(*self.broke, is_unbilled=not self.was_sent), self.status, received)
+        else:
+            result = reader.result(self.status or 0, self.headers, received, call.schema)
+        return Ending(call.attempt, result, max(0.0, self.ended_at - call.leave_at), self.was_sent)
+
 
 class Sender:
     """Uses aiohttp's connector and reply parser without its session, which costs as much again for each call.
@@ -47,12 +57,17 @@ class Sender:
     That reaches below aiohttp's documented interface, so pyproject.toml holds it to the tested releases.
     """
 
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, provider: Provider, key: str | None) -> None:
+        self._wire, self._base_url = provider.wire(), provider.base_url
         fixed = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "callsheet"}
         self._request = aiohttp.ClientRequest(
-            "POST", URL(url), headers={**fixed, **headers}, proxy=_proxy_for(url), loop=asyncio.get_running_loop()
+            "POST",
+            URL(self._base_url),
+            headers=fixed | self._wire.headers(key),
+            proxy=_proxy_for(self._base_url),
+            loop=asyncio.get_running_loop(),
         )
-        self._head = b""
+        self._heads: dict[str, bytes] = {}  # by model, which some protocols name in the URL
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S)
         self._large_replies = asyncio.Semaphore(MAX_LARGE_REPLIES)
 
@@ -85,9 +100,10 @@ class Sender:
         if protocol is None or transport is None or transport.is_closing():
             raise ConnectionResetError("the connection closed before the request was sent")
         protocol.set_response_params(read_until_eof=True, max_line_size=_HEADER_BYTES, max_field_size=_HEADER_BYTES)
-        self._head = self._head or _head_of(self._request)
+        if (head := self._heads.get(model := call.attempt.model)) is None:
+            head = self._heads[model] = _head_of(self._request, URL(self._wire.url(self._base_url, model)))
         exchange.was_sent = True
-        transport.writelines([self._head, b"%d\r\n\r\n" % call.size_bytes, *call.pieces])
+        transport.writelines([head, b"%d\r\n\r\n" % call.size_bytes, *call.pieces])
         message, content = await protocol.read()
         while message.code in _INTERIM_STATUSES:
             message, content = await protocol.read()
@@ -107,9 +123,9 @@ class Sender:
                 )
 
 
-def _head_of(request: aiohttp.ClientRequest) -> bytes:
+def _head_of(request: aiohttp.ClientRequest, url: URL) -> bytes:
     """Up to the value of Content-Length. Connecting adds a proxy's credentials, so this comes after it."""
-    target = str(request.url) if request.proxy and not request.is_ssl() else request.url.raw_path_qs
+    target = str(url) if request.proxy and not request.is_ssl() else url.raw_path_qs
     headers = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items() if name != "Content-Length")
     return f"POST {target} HTTP/1.1\r\n{headers}Content-Length: ".encode()
 

@@ -1,1 +1,20 @@
-"""One module for each wire protocol."""
+"""One module a wire protocol: a plan's cell in, bytes out; a reply in, its outcome out."""
+
+from typing import Literal
+
+from callsheet.providers.protocols.anthropic import Anthropic
+from callsheet.providers.protocols.gemini import Gemini
+from callsheet.providers.protocols.openai_chat import OpenAIChat
+from callsheet.providers.protocols.openai_responses import OpenAIResponses
+from callsheet.providers.protocols.wire import Quirks, Wire
+
+__all__ = ["PROTOCOLS", "ProtocolName", "Quirks", "Wire"]
+
+ProtocolName = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
+
+PROTOCOLS: dict[ProtocolName, type[Wire]] = {
+    "openai-chat": OpenAIChat,
+    "openai-responses": OpenAIResponses,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+}

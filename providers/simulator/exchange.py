@@ -28,3 +28,5 @@ class Reply:
 
 # A script that returns None leaves the call to the behaviour.
 Script = Callable[[Received], Reply | Awaitable[Reply | None] | None]
+# Serves requests that are no model's call, such as those of a Batch API. None leaves the request to the next route.
+Route = Callable[[Received], Reply | None]

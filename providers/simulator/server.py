@@ -14,13 +14,20 @@ from typing import Self
 
 import msgspec
 
-from callsheet.providers.simulator import chat
+from callsheet.providers.simulator.anthropic import Anthropic
 from callsheet.providers.simulator.behaviour import Behaviour
+from callsheet.providers.simulator.chat import Chat, error
 from callsheet.providers.simulator.connection import Connection, HttpRequest
+from callsheet.providers.simulator.dialect import BadRequest, Dialect, Request
 from callsheet.providers.simulator.dice import Dice
-from callsheet.providers.simulator.exchange import Received, Reply, Script
+from callsheet.providers.simulator.exchange import Received, Reply, Route, Script
+from callsheet.providers.simulator.gemini import Gemini
 from callsheet.providers.simulator.limits import Limits
+from callsheet.providers.simulator.responses import Responses
 
+DIALECTS: dict[str, Dialect] = {each.name: each for each in (Chat(), Responses(), Anthropic(), Gemini())}
+
+_ENDINGS = [(dialect.route.rpartition("}")[2], dialect) for dialect in DIALECTS.values()]
 _BACKLOG = 8192
 _OPEN_FILES = 65_536
 _MAX_BODIES_REMEMBERED = 1_000_000
@@ -32,7 +39,8 @@ class _Call:
 
     connection: Connection
     received: Received
-    request: chat.Request
+    dialect: Dialect
+    request: Request
     dice: Dice
     headers: dict[str, str]
 
@@ -49,6 +57,8 @@ class Simulator:
         self.behaviour = behaviour or Behaviour()
         self.script = script
         self.received: list[Received] = []
+        self.routes: list[Route] = []
+        self.routed: list[Received] = []  # requests that a route served, which are in no other log
         self.peak_in_flight = 0
         self.host = "127.0.0.1"
         self.port = 0
@@ -129,41 +139,83 @@ class Simulator:
             held.cancel()
 
     def requested(self, connection: Connection, http: HttpRequest) -> None:
-        self._count += 1
-        digest = sha256(http.body).hexdigest()
-        received = Received(
-            self._count, time.monotonic(), http.path, http.headers, http.body, digest, method=http.method
-        )
-        if self._keep:
-            self.received.append(received)
-        verdict = self._admit(received)
-        headers = {"x-request-id": f"req_{received.number}"}
+        path = http.path.partition("?")[0]
+        dialect = next((each for ending, each in _ENDINGS if path.endswith(ending) and http.method == "POST"), None)
+        if dialect is None:
+            self._serve_route(connection, http)
+            return
+        received = self._receive(http)
+        verdict = self._admit(dialect, path, received)
+        headers = {dialect.request_id_header: f"req_{received.number}"}
         if self.behaviour.limit_headers:
-            headers |= chat.limit_headers(self._limits.headroom(self.behaviour, received.at))
+            headers |= dialect.limit_headers(self._limits.headroom(self.behaviour, received.at))
         if isinstance(verdict, Reply):
             self._record(received, verdict.status)
             connection.send(verdict, headers | verdict.headers, 0)
             return
         self._in_flight.add(connection)
         self.peak_in_flight = max(self.peak_in_flight, len(self._in_flight))
-        self._consult_script(_Call(connection, received, verdict, self._dice_for(digest), headers))
+        self._consult_script(_Call(connection, received, dialect, verdict, self._dice_for(received.sha256), headers))
 
-    def _admit(self, received: Received) -> chat.Request | Reply:
+    def answer(self, protocol: str, body: bytes, model: str = "simulated") -> Reply:
+        """Answers one call without HTTP, as for a line of a batch: logged, scripted and with faults, but no limits.
+
+        The reply's `then` is "hang" or "disconnect" for those faults. A script must not be async here.
+        """
+        dialect = DIALECTS[protocol]
+        path = dialect.route.format(model=model)
+        received = self._receive(HttpRequest("POST", path, {}, body, keep_alive=True))
+        try:
+            request = dialect.parse(path, body)
+        except BadRequest as problem:
+            reply = dialect.error(400, str(problem))
+        else:
+            scripted = self._scripted(received)
+            if isinstance(scripted, Awaitable):
+                scripted = self._script_failed(TypeError("an async script cannot answer a line of a batch"))
+            reply, _ = self._decide(dialect, request, self._dice_for(received.sha256), scripted)
+        self._record(received, _status_of(reply))
+        return reply
+
+    def refusal_of_key(self, protocol: str, received: Received) -> Reply | None:
+        dialect, wanted = DIALECTS[protocol], self.behaviour.api_key
+        return None if wanted is None or (key := dialect.presented_key(received)) == wanted else dialect.wrong_key(key)
+
+    def _serve_route(self, connection: Connection, http: HttpRequest) -> None:
+        received = _received(len(self.routed) + 1, http)
+        try:
+            reply = next(filter(None, (route(received) for route in self.routes)), None)
+        except Exception as problem:
+            reply = self._script_failed(problem)
+        if reply is None:
+            reply = error(404, f"Unknown route: {http.method} {http.path}", code="unknown_url")
+            self._record(self._receive(http), reply.status)
+        elif self._keep:
+            received.status = _status_of(reply)
+            self.routed.append(received)
+        connection.send(reply, {name.lower(): value for name, value in reply.headers.items()}, reply.delay_s or 0)
+
+    def _receive(self, http: HttpRequest) -> Received:
+        self._count += 1
+        received = _received(self._count, http)
+        if self._keep:
+            self.received.append(received)
+        return received
+
+    def _admit(self, dialect: Dialect, path: str, received: Received) -> Request | Reply:
         """The parsed request, or the reply that turns it away."""
         behaviour = self.behaviour
-        if received.method != "POST" or not received.path.partition("?")[0].endswith(chat.PATH_SUFFIX):
-            return chat.error(404, f"Unknown route: {received.method} {received.path}", code="unknown_url")
-        if behaviour.api_key is not None and (key := chat.presented_key(received)) != behaviour.api_key:
-            return chat.wrong_key(key)
+        if refusal := self.refusal_of_key(dialect.name, received):
+            return refusal
         try:
-            request = chat.parse(received.body)
-        except chat.BadRequest as problem:
-            return chat.error(400, str(problem))
+            request = dialect.parse(path, received.body)
+        except BadRequest as problem:
+            return dialect.error(400, str(problem))
         tokens = request.input_tokens + request.output_cap
         if behaviour.tokens_per_minute and tokens > behaviour.tokens_per_minute:
-            return chat.too_large(request, tokens, behaviour.tokens_per_minute)
+            return dialect.too_large(request, tokens, behaviour.tokens_per_minute)
         if throttle := self._limits.admit(behaviour, tokens, len(self._in_flight), received.at):
-            return chat.throttled(throttle, hint=behaviour.limit_headers)
+            return dialect.throttled(throttle, hint=behaviour.limit_headers)
         return request
 
     def _dice_for(self, digest: str) -> Dice:
@@ -173,11 +225,14 @@ class Simulator:
         times = self._times_seen[digest] = self._times_seen.get(digest, 0) + 1
         return Dice(f"{self.behaviour.seed} {digest} {times}")
 
-    def _consult_script(self, call: _Call) -> None:
+    def _scripted(self, received: Received) -> Reply | Awaitable[Reply | None] | None:
         try:
-            scripted = self.script(call.received) if self.script else None
+            return self.script(received) if self.script else None
         except Exception as problem:
-            scripted = self._script_failed(problem)
+            return self._script_failed(problem)
+
+    def _consult_script(self, call: _Call) -> None:
+        scripted = self._scripted(call.received)
         if scripted is not None and isinstance(scripted, Awaitable):
             held = self._held[call.connection] = asyncio.ensure_future(scripted)
             held.add_done_callback(partial(self._released, call))
@@ -196,20 +251,20 @@ class Simulator:
     def _script_failed(self, problem: BaseException) -> Reply:
         # Kept for `stop`, or a failed assertion in a script would pass for a provider's fault.
         self._script_error = self._script_error or problem
-        return chat.error(500, f"The simulator's script raised {problem!r}")
+        return error(500, f"The simulator's script raised {problem!r}")
 
     def _reply(self, call: _Call, scripted: Reply | None) -> None:
-        behaviour = self.behaviour
-        latency_s = behaviour.draw_latency_s(call.dice)
-        if scripted is None:
-            fault = behaviour.draw_fault(call.dice)
-            reply = chat.answer(call.request, call.dice, fault, hint=behaviour.limit_headers)
-        else:
-            reply = scripted
+        reply, delay_s = self._decide(call.dialect, call.request, call.dice, scripted)
         for name, value in reply.headers.items():
             call.headers[name.lower()] = value
-        self._record(call.received, None if reply.then in ("hang", "disconnect") else reply.status)
-        call.connection.send(reply, call.headers, latency_s if reply.delay_s is None else reply.delay_s)
+        self._record(call.received, _status_of(reply))
+        call.connection.send(reply, call.headers, delay_s)
+
+    def _decide(self, dialect: Dialect, request: Request, dice: Dice, scripted: Reply | None) -> tuple[Reply, float]:
+        behaviour = self.behaviour
+        latency_s = behaviour.draw_latency_s(dice)
+        reply = scripted or dialect.answer(request, dice, behaviour.draw_fault(dice), hint=behaviour.limit_headers)
+        return reply, latency_s if reply.delay_s is None else reply.delay_s
 
     def _record(self, received: Received, status: int | None) -> None:
         received.status = status
@@ -222,6 +277,15 @@ class Simulator:
                 "status": status,
             }
             self._log.write(msgspec.json.encode(line) + b"\n")
+
+
+def _received(number: int, http: HttpRequest) -> Received:
+    digest = sha256(http.body).hexdigest()
+    return Received(number, time.monotonic(), http.path, http.headers, http.body, digest, method=http.method)
+
+
+def _status_of(reply: Reply) -> int | None:
+    return None if reply.then in ("hang", "disconnect") else reply.status
 
 
 def _raise_open_file_limit() -> None:

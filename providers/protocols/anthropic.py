@@ -1,0 +1,103 @@
+"""Anthropic's Messages protocol."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from callsheet.prompts.plan import Model
+from callsheet.prompts.rendering import Unsendable
+from callsheet.providers.outcomes import Outcome, Result, Usage, short_text, token_count
+from callsheet.providers.protocols import bodies
+from callsheet.providers.protocols.bodies import at, listed
+from callsheet.providers.protocols.wire import Wire
+
+# Its successor refuses `temperature` for every model, which would stop a plan that runs everywhere else.
+API_VERSION = "2023-06-01"
+# The protocol requires a cap.
+DEFAULT_OUTPUT_CAP = 8192
+
+_PRICED_APART = ("mcp_servers", "container", "context_management", "inference_geo", "fallbacks")
+_FINISHES: dict[str | None, Outcome] = {
+    "max_tokens": Outcome.TRUNCATED,
+    "model_context_window_exceeded": Outcome.TRUNCATED,
+    "refusal": Outcome.REFUSED,
+    "schema_enforcement_failed": Outcome.INVALID,
+    "tool_use": Outcome.INVALID,
+    "pause_turn": Outcome.INVALID,
+}
+
+
+class Anthropic(Wire):
+    route = "/messages"
+    key_header = "x-api-key"
+    usual_schema_mode = "anthropic"
+    request_id_headers = ("request-id", "x-request-id")
+    request_limit_headers = ("anthropic-ratelimit-requests-limit",)
+    token_limit_headers = ("anthropic-ratelimit-input-tokens-limit", "anthropic-ratelimit-tokens-limit")
+
+    def url(self, base_url: str, model: str) -> str:
+        return base_url + self.route
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return super().headers(key) | {"anthropic-version": self.quirks.api_version or API_VERSION}
+
+    def _body(
+        self, model: Model, messages: list[Any], schema: dict[str, Any] | None, *, has_schema: bool
+    ) -> dict[str, Any]:
+        system, conversation = bodies.split_system(messages, "anthropic")
+        taken = {
+            "model": "the model's own `model`",
+            "messages": "the prompt",
+            "system": system and "the prompt",
+            "max_tokens": model.max_output_tokens and "`max_output_tokens`",
+        }
+        bodies.refuse_clashes(model.params, taken)
+        body: dict[str, Any] = {"model": model.model, "max_tokens": model.max_output_tokens or DEFAULT_OUTPUT_CAP}
+        if system:
+            body["system"] = system[0] if len(system) == 1 else [*chain(*map(bodies.text_blocks, system))]
+        body |= {"messages": conversation} | model.params
+        wanted = {"format": {"type": "json_schema", "schema": schema}}
+        bodies.put_schema(body, "output_config", wanted, is_wanted=schema is not None)
+        return body
+
+    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        if "messages" not in body or "max_tokens" not in body:
+            raise Unsendable("the body lacks `messages` or `max_tokens`, so it is not for the anthropic protocol")
+        bodies.refuse_streaming(body)
+        return at(body, "output_config", "format", "schema"), body["max_tokens"]
+
+    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+        parts = bodies.part_types(body["messages"])
+        blocks = [body, *listed(body.get("system")), *listed(body.get("tools"))]
+        blocks += [block for message in listed(body["messages"]) for block in listed(at(message, "content"))]
+        causes = chain(
+            bodies.unbounded(body, caps=["max_tokens"], priced_apart=_PRICED_APART, part_types=parts),
+            bodies.vendor_tools(body.get("tools"), (None, "custom")),
+            ("a cache `ttl` above 5m" for block in blocks if at(block, "cache_control", "ttl") not in (None, "5m")),
+        )
+        return next(causes, None if body.get("speed") in (None, "standard") else "`speed`")
+
+    def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
+        content = reply.get("content")
+        if not isinstance(content, list) or reply.get("error"):
+            return None
+        text = bodies.joined([block.get("text") for block in content if at(block, "type") == "text"])
+        result = bodies.finished(text, short_text(reply.get("stop_reason")), _FINISHES)
+        if result.outcome is Outcome.REFUSED and (category := short_text(at(reply, "stop_details", "category"))):
+            result.error = f"{result.error} ({category})"
+        return result
+
+    def _describe(self, result: Result, reply: dict[str, Any]) -> None:
+        result.served_model = short_text(reply.get("model"))
+        result.request_id = short_text(reply.get("id") or reply.get("request_id"))
+        if isinstance(usage := reply.get("usage"), dict):
+            fresh = token_count(usage.get("input_tokens"))
+            read = token_count(usage.get("cache_read_input_tokens")) or 0
+            written = token_count(usage.get("cache_creation_input_tokens")) or 0
+            result.usage = Usage(
+                input_tokens=None if fresh is None else token_count(fresh + read + written),
+                cached_tokens=read,
+                cache_write_tokens=written,
+                output_tokens=token_count(usage.get("output_tokens")),
+                reasoning_tokens=token_count(at(usage.get("output_tokens_details"), "thinking_tokens")),
+            )

@@ -1,0 +1,121 @@
+"""Parts of requests and replies that several protocols share."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from callsheet.prompts.layout import SCHEMA, NamedMember, NamedText, Template
+from callsheet.prompts.rendering import Unsendable
+from callsheet.prompts.values import as_text
+from callsheet.providers.outcomes import Outcome, Result, storable
+
+SCHEMA_INSTRUCTION = "\n\nReply with JSON only, and nothing else. It must match this JSON Schema:\n"
+
+# Servers heed different names, and one that heeds two may take the larger.
+_OUTPUT_CAP = re.compile(r"(n|num)_?predict|max_?(new_?|gen_?|output_?|completion_?)?(tokens|len|length)(_to_sample)?")
+_USUAL_TIERS = (None, "auto", "default", "flex", "standard", "standard_only")
+
+
+def at(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def refuse_clashes(params: Mapping[str, Any], taken: Mapping[str, object], place: str = "params") -> None:
+    """`taken` gives what sets each field, or a false value where nothing does."""
+    if clashes := [f"{place}.{key} is already set by {taken[key]}" for key in params if taken.get(key)]:
+        raise Unsendable("; ".join(clashes))
+
+
+def refuse_streaming(body: Mapping[str, Any]) -> None:
+    if body.get("stream"):
+        raise Unsendable("`stream` is not supported: the ledger stores whole replies")
+
+
+def refuse_several(count: object, name: str) -> None:
+    if count not in (None, 1):
+        raise Unsendable(f"`{name}` is not supported: a cell has one answer, so use an arm's `repeats`")
+
+
+def with_instruction(messages: list[Any], schema: dict[str, Any] | None) -> list[Any]:
+    """Ends the last user message with the schema in words. A contrast knows that span as `schema`, even if empty."""
+    last = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=-1)
+    content = messages[last].get("content") if messages else None
+    if not isinstance(content, Template | str):
+        return messages
+    text = NamedText(SCHEMA, "" if schema is None else SCHEMA_INSTRUCTION + as_text(schema))
+    messages = list(messages)
+    ended = Template((*content.parts, text)) if isinstance(content, Template) else content + text.text
+    messages[last] = messages[last] | {"content": ended}
+    return messages
+
+
+def put_schema(body: dict[str, Any], section: str, members: dict[str, Any], *, is_wanted: bool) -> None:
+    """Puts the members that ask for a schema last in a section of the body, as spans that a contrast can name."""
+    given = body.get(section) or {}
+    if not isinstance(given, dict):
+        raise Unsendable(f"params.{section} must be a mapping")
+    if is_wanted:
+        refuse_clashes(given, dict.fromkeys(members, "the prompt's `schema`"), f"params.{section}")
+    if given:
+        named = {key: NamedMember(SCHEMA, value if is_wanted else None) for key, value in members.items()}
+        body[section] = given | {key: member for key, member in named.items() if key not in given}
+    else:
+        body[section] = NamedMember(SCHEMA, members if is_wanted else None)
+
+
+def split_system(messages: list[Any], protocol: str) -> tuple[list[Any], list[Any]]:
+    """The contents of the leading system messages, and the conversation after them."""
+    is_system = [message["role"] in ("system", "developer") for message in messages]
+    if all(is_system):
+        raise Unsendable(f"the {protocol} protocol needs a user message")
+    count = is_system.index(False)
+    if any(is_system[count:]):
+        raise Unsendable(f"the {protocol} protocol takes system messages only at the start")
+    return [message.get("content") for message in messages[:count]], messages[count:]
+
+
+def text_blocks(content: Any) -> list[Any]:
+    return content if isinstance(content, list) else [{"type": "text", "text": content}]
+
+
+def unbounded(
+    body: Mapping[str, Any], *, caps: Collection[str], priced_apart: Iterable[str], part_types: Iterable[object]
+) -> Iterator[str]:
+    """`caps` are the fields that the protocol knows as its output cap."""
+    if any(kind not in ("text", "input_text", "output_text") for kind in part_types):
+        yield "images, audio, files or other parts that are not text"
+    yield from (f"`{key}`" for key in priced_apart if body.get(key) not in (None, False))
+    yield from (f"`{key}`" for key in ("service_tier", "serviceTier") if body.get(key) not in _USUAL_TIERS)
+    for key, value in body.items():
+        if key in caps and not (value is None or (type(value) is int and value > 0)):
+            yield f"`{key}`, which is not a positive whole number"
+        elif key not in caps and _OUTPUT_CAP.fullmatch(key.lower()):
+            yield f"`{key}`, which may override the output cap"
+
+
+def part_types(messages: object) -> Iterator[object]:
+    return (at(part, "type") for message in listed(messages) for part in listed(at(message, "content")))
+
+
+def vendor_tools(tools: object, own_types: Collection[object]) -> Iterator[str]:
+    """A function is only described to the model. Any other tool runs at the vendor's, for a price of its own."""
+    kinds = (at(tool, "type") for tool in (tools if isinstance(tools, list) else [tools] if tools else []))
+    return (f"the tool `{kind}`" for kind in kinds if kind not in own_types)
+
+
+def joined(texts: Iterable[object]) -> str:
+    return "".join([text for text in texts if isinstance(text, str)])
+
+
+def finished(text: object, finish: str | None, bad_finishes: Mapping[str | None, Outcome]) -> Result:
+    """A finish reason that is not listed passes, and leaves the text to be judged."""
+    if outcome := bad_finishes.get(finish):
+        advice = "; a higher max_output_tokens may help" if outcome is Outcome.TRUNCATED else ""
+        return Result(outcome, f"the finish reason is '{finish}'{advice}", finish_reason=finish)
+    return Result(Outcome.ACCEPTED, text=storable(text) if isinstance(text, str) else "", finish_reason=finish)

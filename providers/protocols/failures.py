@@ -1,0 +1,106 @@
+"""Sorts error replies into outcomes. One set of rules serves all protocols, as gateways relay any vendor's errors."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from callsheet.providers import hints
+from callsheet.providers.outcomes import MAX_ERROR_CHARACTERS, Outcome, Result, short_text
+from callsheet.providers.protocols.bodies import at, listed
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+# These are looked for in an error's codes and its message together.
+_ACCOUNT = _any_of(
+    "insufficient_quota|credit_balance_exhausted|billing_not_active|billing_error|organization_on_hold",
+    "spend_limit_(exceeded|reached)|usage_limit_exceeded|FAILED_PRECONDITION|API_KEY_INVALID",
+    "reached your specified|credit balance is too low|prepayment credits|available credits|spending limit",
+    "API key not valid|API key expired|(incorrect|invalid) API key",
+)
+_NO_SUCH_MODEL = _any_of(
+    "model_not_found|DeploymentNotFound|invalid_model|unknown_model|model not (found|exist)|is not a valid model"
+)
+_NO_QUOTA_TODAY = re.compile(r"PerDay|Daily|\blimit: 0(?![.\d])")
+_ABOVE_THE_LIMIT = re.compile("Request too large")
+_FILTERED = _any_of(
+    "moderation|flagged|guardrail|content_filter|content_policy|ResponsibleAIPolicy|(cyber|bio)_policy",
+    r"invalid_prompt|content (management|filtering) policy|Content Exists Risk|usage guidelines|\brefusal\b",
+)
+_TOO_LONG = _any_of(
+    "context.(length|size|window|limit)|request.too.large|string_above_max_length|(prompt|input) is too long",
+    "maximum (prompt|model) length|input token count|too large for model|tokens_limit_reached|payload size",
+)
+_RETRY_IN = re.compile(r"retry in (\d{1,7}(?:\.\d{1,12})?)(m?s)")
+# What the Responses protocol, which gives words for codes, means by those that are not the server's fault.
+_STATUS_OF_CODE = {"rate_limit_exceeded": 429, "insufficient_quota": 429}
+
+
+def failure(status: int, reply: object, headers: Mapping[str, str]) -> Result:
+    """`reply` holds an `error`, is one, or is the text of a body that was no JSON."""
+    reply = reply[0] if isinstance(reply, list) and reply else reply
+    error = at(reply, "error") or reply
+    message = str(at(error, "message") or error)[:4000]
+    markers = _markers(error if isinstance(error, dict) else reply)
+    said = f"{markers} {message}"
+    if 200 <= status < 300:
+        status = _status_within(str(at(error, "code")), said) or status
+    wait_s = hints.retry_after_s(headers)
+    wait_s = _wait_within_s(error, message) if wait_s is None else wait_s
+    result = _sorted(status, said, wait_s, {"true": True, "false": False}.get(headers.get("x-should-retry", "")))
+    if 300 <= status < 400:
+        message = "redirects are not followed; correct the provider's base_url"
+    elif status == 404 and not re.search("model|deployment", said, re.IGNORECASE):
+        message += " (is the provider's base_url right? Most end in /v1)"
+    cause = " ".join(f"HTTP {status}{f' ({markers})' if markers else ''}: {message}".split())
+    result.error, result.retry_after_s = short_text(cause.removesuffix(":"), MAX_ERROR_CHARACTERS), wait_s
+    return result
+
+
+def _sorted(status: int, said: str, wait_s: float | None, should_retry: bool | None) -> Result:
+    is_refusal = 400 <= status < 500
+    if _ACCOUNT.search(said) and (is_refusal or "insufficient_quota" in said):
+        return Result(Outcome.ACCOUNT_ERROR)
+    if (
+        status == 404
+        or (is_refusal and _NO_SUCH_MODEL.search(said))
+        or (status == 429 and _NO_QUOTA_TODAY.search(said))
+    ):
+        return Result(Outcome.ACCOUNT_ERROR, concerns_one_model=True)
+    if (status == 429 and _ABOVE_THE_LIMIT.search(said)) or (status == 403 and _FILTERED.search(said)):
+        return Result(Outcome.REJECTED, concerns_one_item=True)
+    if status == 429 or (status == 402 and wait_s is not None):
+        return Result(Outcome.ACCOUNT_ERROR if should_retry is False else Outcome.THROTTLED)
+    if should_retry or status in (408, 409) or not 300 <= status < 500:
+        return Result(Outcome.REJECTED if should_retry is False else Outcome.SERVER_ERROR)
+    if status < 400 or status in (401, 402, 403, 405, 407):
+        return Result(Outcome.ACCOUNT_ERROR)
+    return Result(Outcome.REJECTED, concerns_one_item=status == 413 or _concerns_one_item(said))
+
+
+def _concerns_one_item(said: str) -> bool:
+    return bool(_TOO_LONG.search(said) or _FILTERED.search(said))
+
+
+def _status_within(code: str, said: str) -> int | None:
+    """Of an error that came with a 200."""
+    if re.fullmatch("[45][0-9]{2}", code):
+        return int(code)
+    return _STATUS_OF_CODE.get(code) or (400 if _concerns_one_item(said) else None)
+
+
+def _markers(error: Any) -> str:
+    found = [at(error, key) for key in ("code", "type", "status")]
+    found += [at(error, "details", "error_code"), at(error, "metadata", "error_type"), at(error, "innererror", "code")]
+    for detail in listed(at(error, "details")):
+        found += [at(detail, "reason"), *(at(each, "quotaId") for each in listed(at(detail, "violations")))]
+    return " ".join(dict.fromkeys(each for each in found if isinstance(each, str) and not each.isdigit()))[:500]
+
+
+def _wait_within_s(error: Any, message: str) -> float | None:
+    """Gemini gives its wait in the body."""
+    delays = [f"retry in {at(detail, 'retryDelay')}" for detail in listed(at(error, "details"))]
+    found = _RETRY_IN.search(" ".join([*delays, message]))
+    return float(found[1]) / (1000 if found[2] == "ms" else 1) if found else None

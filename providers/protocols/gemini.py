@@ -1,0 +1,140 @@
+"""The generateContent protocol of Google's Gemini Developer API. The model is named in the URL, not in the body."""
+
+import re
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from callsheet.prompts.plan import Model
+from callsheet.prompts.rendering import Unsendable
+from callsheet.providers.outcomes import Outcome, Result, Usage, short_text, token_count
+from callsheet.providers.protocols import bodies
+from callsheet.providers.protocols.bodies import at, listed
+from callsheet.providers.protocols.wire import Wire
+
+# Any other of a model's params, such as `temperature`, belongs in generationConfig.
+_REQUEST_FIELDS = (
+    *("model", "contents", "systemInstruction", "safetySettings", "tools", "toolConfig", "cachedContent"),
+    *("cacheControl", "serviceTier", "labels", "store", "continuationToken", "generationConfig", "stream"),
+)
+_PRICED_APART = ("cachedContent", "cacheControl", "continuationToken", "speechConfig", "imageConfig")
+_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "ESCALATION")
+_FINISHES: dict[str | None, Outcome] = {
+    **dict.fromkeys(("MAX_TOKENS", "CONTINUATION"), Outcome.TRUNCATED),
+    **dict.fromkeys((*_FILTERS, "IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"), Outcome.REFUSED),
+    **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"), Outcome.INVALID),
+    **dict.fromkeys(("OTHER", "MALFORMED_RESPONSE"), Outcome.SERVER_ERROR),
+    "PUP_LIMITED_DISABLED": Outcome.ACCOUNT_ERROR,
+}
+
+
+class Gemini(Wire):
+    route = "/models/{model}:generateContent"
+    key_header = "x-goog-api-key"
+    usual_schema_mode = "gemini"
+
+    def url(self, base_url: str, model: str) -> str:
+        return super().url(base_url, model.removeprefix("models/"))
+
+    def _body(
+        self, model: Model, messages: list[Any], schema: dict[str, Any] | None, *, has_schema: bool
+    ) -> dict[str, Any]:
+        system, conversation = bodies.split_system(messages, "gemini")
+        params = _camel_keys(model.params)
+        if not isinstance(params.get("generationConfig", {}), dict):
+            raise Unsendable("params.generationConfig must be a mapping")
+        config = {key: value for key, value in params.items() if key not in _REQUEST_FIELDS}
+        config |= _camel_keys(params.pop("generationConfig", {}))
+        taken = {
+            "model": "the model's own `model`",
+            "contents": "the prompt",
+            "systemInstruction": system and "the prompt",
+            "maxOutputTokens": model.max_output_tokens and "`max_output_tokens`",
+            "responseSchema": has_schema and "the prompt's `schema`",
+        }
+        bodies.refuse_clashes(params | config, taken)
+        body: dict[str, Any] = {}
+        if system:
+            body["systemInstruction"] = {"parts": [part for content in system for part in _parts(content)]}
+        body["contents"] = [
+            {"role": "model" if each["role"] == "assistant" else each["role"], "parts": _parts(each.get("content"))}
+            for each in conversation
+        ]
+        body |= {key: value for key, value in params.items() if key in _REQUEST_FIELDS}
+        cap = {"maxOutputTokens": model.max_output_tokens} if model.max_output_tokens else {}
+        body["generationConfig"] = cap | config
+        wanted = {"responseMimeType": "application/json", "responseJsonSchema": schema}
+        if schema is None:
+            del wanted["responseJsonSchema"]
+        is_wanted = has_schema and self.schema_mode != "instruction"
+        bodies.put_schema(body, "generationConfig", wanted, is_wanted=is_wanted)
+        return body
+
+    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        if "contents" not in body:
+            raise Unsendable("the body has no `contents`, so it is not for the gemini protocol")
+        bodies.refuse_streaming(body)
+        config = _config(body)
+        bodies.refuse_several(config.get("candidateCount"), "candidateCount")
+        schema = config.get("responseJsonSchema")
+        return schema if isinstance(schema, dict) else None, config.get("maxOutputTokens")
+
+    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+        fields = _camel_keys(body) | _config(body)
+        contents = [*listed(fields["contents"]), fields.get("systemInstruction")]
+        parts = (
+            "text" if at(part, "text") is not None else None for each in contents for part in listed(at(each, "parts"))
+        )
+        tools = (name for tool in listed(fields.get("tools")) or [fields.get("tools")] for name in _camel_keys(tool))
+        causes = chain(
+            bodies.unbounded(fields, caps=["maxOutputTokens"], priced_apart=_PRICED_APART, part_types=parts),
+            (f"the tool `{name}`" for name in tools if name != "functionDeclarations"),
+            ("`responseModalities`" for kind in listed(fields.get("responseModalities")) if kind != "TEXT"),
+        )
+        return next(causes, None)
+
+    def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
+        candidates = reply.get("candidates")
+        candidate = candidates[0] if isinstance(candidates, list) and candidates else None
+        if not isinstance(candidate, dict):
+            if reason := short_text(at(reply, "promptFeedback", "blockReason")):
+                cause = f"the prompt was blocked: {reason}"
+                return Result(Outcome.REJECTED, cause, finish_reason=reason, concerns_one_item=True)
+            return None
+        parts = listed(at(candidate.get("content"), "parts"))
+        text = bodies.joined([part.get("text") for part in parts if isinstance(part, dict) and not part.get("thought")])
+        return bodies.finished(text, short_text(candidate.get("finishReason")), _FINISHES)
+
+    def _describe(self, result: Result, reply: dict[str, Any]) -> None:
+        result.served_model = short_text(reply.get("modelVersion"))
+        result.request_id = short_text(reply.get("responseId"))
+        if isinstance(usage := reply.get("usageMetadata"), dict):
+            # A count of zero is left out.
+            taken, total = token_count(usage.get("promptTokenCount")), token_count(usage.get("totalTokenCount"))
+            shown, thought = (
+                token_count(usage.get("candidatesTokenCount")),
+                token_count(usage.get("thoughtsTokenCount")),
+            )
+            if taken is not None:
+                taken = token_count(taken + (token_count(usage.get("toolUsePromptTokenCount")) or 0))
+            given = max((shown or 0) + (thought or 0), (total or 0) - taken if taken is not None else 0)
+            result.usage = Usage(
+                input_tokens=taken,
+                cached_tokens=token_count(usage.get("cachedContentTokenCount")) or 0,
+                output_tokens=None if shown is thought is total is None else token_count(given),
+                reasoning_tokens=thought,
+            )
+
+
+def _parts(content: Any) -> list[Any]:
+    return [{"text": part.get("text")} if at(part, "type") == "text" else part for part in bodies.text_blocks(content)]
+
+
+def _camel_keys(fields: object) -> dict[str, Any]:
+    """The API takes both `top_p` and `topP`."""
+    pairs = fields.items() if isinstance(fields, dict) else ()
+    return {re.sub("_([a-z])", lambda match: match[1].upper(), key): value for key, value in pairs}
+
+
+def _config(body: dict[str, Any]) -> dict[str, Any]:
+    return _camel_keys(_camel_keys(body).get("generationConfig"))

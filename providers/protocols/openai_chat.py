@@ -1,0 +1,118 @@
+"""OpenAI's Chat Completions protocol, as OpenAI and the many compatible servers speak it."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from callsheet.prompts.layout import SCHEMA, NamedMember
+from callsheet.prompts.plan import Model
+from callsheet.prompts.rendering import Unsendable
+from callsheet.providers.outcomes import MAX_ERROR_CHARACTERS, Outcome, Result, Usage, short_text, token_count
+from callsheet.providers.protocols import bodies
+from callsheet.providers.protocols.bodies import at
+from callsheet.providers.protocols.failures import failure
+from callsheet.providers.protocols.subsets import suits_strict_mode
+from callsheet.providers.protocols.wire import Wire
+
+_OUTPUT_CAP_FIELDS = ("max_completion_tokens", "max_tokens")
+_PRICED_APART = (
+    *("web_search_options", "search_parameters", "plugins", "data_sources", "enable_search"),
+    *("audio", "prediction", "best_of", "n_cmpl", "models", "extra_body", "options"),
+)
+_FINISHES: dict[str | None, Outcome] = {
+    "length": Outcome.TRUNCATED,
+    "model_length": Outcome.TRUNCATED,
+    "content_filter": Outcome.REFUSED,
+    "tool_calls": Outcome.INVALID,
+    "function_call": Outcome.INVALID,
+    "error": Outcome.SERVER_ERROR,
+    "abort": Outcome.SERVER_ERROR,
+    "aborted": Outcome.SERVER_ERROR,
+    "insufficient_system_resource": Outcome.SERVER_ERROR,
+}
+
+
+def named_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"name": "answer", **({"strict": True} if suits_strict_mode(schema) else {}), "schema": schema}
+
+
+class OpenAIChat(Wire):
+    route = "/chat/completions"
+
+    def _body(
+        self, model: Model, messages: list[Any], schema: dict[str, Any] | None, *, has_schema: bool
+    ) -> dict[str, Any]:
+        taken = {
+            "model": "the model's own `model`",
+            "messages": "the prompt",
+            "response_format": has_schema and "the prompt's `schema`",
+            **dict.fromkeys(_OUTPUT_CAP_FIELDS, model.max_output_tokens and "`max_output_tokens`"),
+        }
+        bodies.refuse_clashes(model.params, taken)
+        body: dict[str, Any] = {"model": model.model, "messages": messages}
+        if model.max_output_tokens:
+            body[self.quirks.output_cap_field] = model.max_output_tokens
+        body |= model.params
+        wanted: dict[str, Any] | None = None
+        if schema is not None:
+            wanted = {"type": "json_schema", "json_schema": named_schema(schema)}
+        elif has_schema and self.schema_mode == "json_object":
+            wanted = {"type": "json_object"}
+        body.setdefault("response_format", NamedMember(SCHEMA, wanted))
+        return body
+
+    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        if "messages" not in body:
+            raise Unsendable("the body has no `messages`, so it is no chat completion")
+        bodies.refuse_streaming(body)
+        bodies.refuse_several(body.get("n"), "n")
+        cap = max((body[field] for field in _OUTPUT_CAP_FIELDS if isinstance(body.get(field), int)), default=None)
+        return at(body, "response_format", "json_schema", "schema"), cap
+
+    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+        parts = bodies.part_types(body["messages"])
+        causes = chain(
+            bodies.unbounded(body, caps=_OUTPUT_CAP_FIELDS, priced_apart=_PRICED_APART, part_types=parts),
+            bodies.vendor_tools(body.get("tools"), ("function", "custom")),
+        )
+        model = str(body.get("model"))
+        searches = model.endswith(":online") or "-search-" in model or "deep-research" in model or "sonar" in model
+        return next(causes, "a model that searches the web" if searches else None)
+
+    def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
+        choices = reply.get("choices")
+        choice = choices[0] if isinstance(choices, list) and choices else None
+        if not isinstance(choice, dict) or reply.get("error"):
+            return None
+        if choice.get("error"):
+            return failure(200, choice, headers)
+        message, finish = choice.get("message"), short_text(choice.get("finish_reason"))
+        if not isinstance(message, dict):
+            return bodies.finished(None, finish, _FINISHES) if finish in _FINISHES else None
+        if refusal := short_text(message.get("refusal"), MAX_ERROR_CHARACTERS):
+            return Result(Outcome.REFUSED, refusal, finish_reason=finish)
+        content = message.get("content")
+        if isinstance(content, list):
+            content = bodies.joined(part.get("text") for part in content if at(part, "type") == "text")
+        return bodies.finished(content, finish, _FINISHES)
+
+    def _describe(self, result: Result, reply: dict[str, Any]) -> None:
+        result.served_model, result.request_id = short_text(reply.get("model")), short_text(reply.get("id"))
+        result.usage = openai_usage(reply.get("usage"), "prompt_tokens", "completion_tokens")
+
+
+def openai_usage(usage: object, input_field: str, output_field: str) -> Usage | None:
+    if not isinstance(usage, dict):
+        return None
+    taken, given = token_count(usage.get(input_field)), token_count(usage.get(output_field))
+    if taken is not None and given is not None and (total := token_count(usage.get("total_tokens"))) is not None:
+        # Some providers count reasoning in the total only.
+        given = max(given, total - taken)
+    details = usage.get(input_field + "_details")
+    return Usage(
+        input_tokens=taken,
+        cached_tokens=token_count(at(details, "cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
+        cache_write_tokens=token_count(at(details, "cache_write_tokens")),
+        output_tokens=given,
+        reasoning_tokens=token_count(at(usage.get(output_field + "_details"), "reasoning_tokens")),
+    )

@@ -1,0 +1,96 @@
+"""OpenAI's Responses protocol."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from callsheet.prompts.plan import Model
+from callsheet.prompts.rendering import Unsendable
+from callsheet.providers.outcomes import MAX_ERROR_CHARACTERS, Outcome, Result, short_text
+from callsheet.providers.protocols import bodies
+from callsheet.providers.protocols.bodies import at, listed
+from callsheet.providers.protocols.openai_chat import named_schema, openai_usage
+from callsheet.providers.protocols.wire import Wire
+
+# These bring in input that the request's size does not show.
+_PRICED_APART = ("previous_response_id", "conversation", "prompt", "context_management", "image", "plugins", "models")
+_FINISHES: dict[str | None, Outcome] = {
+    "max_output_tokens": Outcome.TRUNCATED,
+    "content_filter": Outcome.REFUSED,
+    "tool_call": Outcome.INVALID,
+    **dict.fromkeys(("failed", "cancelled", "queued", "in_progress"), Outcome.SERVER_ERROR),
+}
+
+
+class OpenAIResponses(Wire):
+    route = "/responses"
+
+    def _body(
+        self, model: Model, messages: list[Any], schema: dict[str, Any] | None, *, has_schema: bool
+    ) -> dict[str, Any]:
+        taken = {
+            "model": "the model's own `model`",
+            "input": "the prompt",
+            "max_output_tokens": model.max_output_tokens and "`max_output_tokens`",
+        }
+        bodies.refuse_clashes(model.params, taken)
+        body: dict[str, Any] = {"model": model.model, "input": list(map(_input_message, messages))}
+        if model.max_output_tokens:
+            body["max_output_tokens"] = model.max_output_tokens
+        # Unlike the other protocols, this one keeps a copy at the vendor's unless it is told not to.
+        body |= {"store": False} | model.params
+        wanted = {"type": "json_object"} if schema is None else {"type": "json_schema", **named_schema(schema)}
+        is_wanted = schema is not None or (has_schema and self.schema_mode == "json_object")
+        bodies.put_schema(body, "text", {"format": wanted}, is_wanted=is_wanted)
+        return body
+
+    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        if "input" not in body:
+            raise Unsendable("the body has no `input`, so it is not for the openai-responses protocol")
+        bodies.refuse_streaming(body)
+        if body.get("background"):
+            raise Unsendable("`background` is not supported: an attempt is one request and its reply")
+        return at(body, "text", "format", "schema"), body.get("max_output_tokens")
+
+    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+        others = (at(item, "type") for item in listed(body["input"]) if at(item, "type") not in (None, "message"))
+        parts = chain(bodies.part_types(body["input"]), others)
+        causes = chain(
+            bodies.unbounded(body, caps=["max_output_tokens"], priced_apart=_PRICED_APART, part_types=parts),
+            bodies.vendor_tools(body.get("tools"), ("function", "custom")),
+        )
+        return next(causes, None)
+
+    def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
+        output, finish = reply.get("output"), short_text(reply.get("status"))
+        if reply.get("error") or not isinstance(output, list):
+            return None
+        texts = []
+        for item in output:
+            kind = at(item, "type")
+            if kind == "message" and item.get("phase") != "commentary":
+                for part in listed(item.get("content")):
+                    if at(part, "type") == "output_text":
+                        texts.append(part.get("text"))
+                    elif refusal := short_text(at(part, "refusal"), MAX_ERROR_CHARACTERS):
+                        return Result(Outcome.REFUSED, refusal, finish_reason=finish)
+            elif kind in ("function_call", "custom_tool_call") and finish == "completed":
+                finish = "tool_call"
+        if finish == "incomplete":
+            reason = short_text(at(reply, "incomplete_details", "reason")) or finish
+            if reason not in _FINISHES:
+                return Result(Outcome.TRUNCATED, f"the response is incomplete: '{reason}'", finish_reason=reason)
+            finish = reason
+        return bodies.finished(bodies.joined(texts), finish, _FINISHES)
+
+    def _describe(self, result: Result, reply: dict[str, Any]) -> None:
+        result.served_model, result.request_id = short_text(reply.get("model")), short_text(reply.get("id"))
+        result.usage = openai_usage(reply.get("usage"), "input_tokens", "output_tokens")
+
+
+def _input_message(message: dict[str, Any]) -> dict[str, Any]:
+    """An item's own messages may have parts, which Chat Completions calls `text`."""
+    if not isinstance(content := message.get("content"), list):
+        return message
+    kind = "output_text" if message["role"] == "assistant" else "input_text"
+    return message | {"content": [part | {"type": kind} if at(part, "type") == "text" else part for part in content]}

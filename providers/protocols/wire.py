@@ -1,0 +1,114 @@
+"""What every protocol does, and the ways in which servers of one protocol differ."""
+
+import json
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import quote
+
+from pydantic import Field
+
+from callsheet.prompts.plan import Model, Part
+from callsheet.providers import hints
+from callsheet.providers.outcomes import Outcome, Result, short_text
+from callsheet.providers.protocols.bodies import at, with_instruction
+from callsheet.providers.protocols.failures import failure
+from callsheet.providers.protocols.subsets import SchemaMode, accepted_part
+
+# An overloaded service turns a request away before any model sees it.
+_OVERLOADED = (503, 529)
+
+
+class Quirks(Part):
+    schema_mode: SchemaMode | None = None
+    output_cap_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    api_key_header: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9-]*$")] | None = None
+    api_version: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")] | None = None
+    default_params: dict[str, Any] = {}
+
+
+class Wire(ABC):
+    """Also the `Encoder` of prompts.rendering, so the methods that take a body may raise Unsendable."""
+
+    route: ClassVar[str]  # after the base URL; may hold {model}
+    key_header: ClassVar[str | None] = None  # None for a bearer token
+    usual_schema_mode: ClassVar[SchemaMode] = "full"
+    request_id_headers: ClassVar[tuple[str, ...]] = ("x-request-id", "apim-request-id")
+    request_limit_headers: ClassVar[tuple[str, ...]] = ("x-ratelimit-limit-requests", "x-ratelimit-limit-req-minute")
+    token_limit_headers: ClassVar[tuple[str, ...]] = ("x-ratelimit-limit-tokens", "x-ratelimit-limit-tokens-minute")
+
+    def __init__(self, quirks: Quirks) -> None:
+        self.quirks = quirks
+        self.schema_mode = quirks.schema_mode or self.usual_schema_mode
+
+    def url(self, base_url: str, model: str) -> str:
+        # A plan chooses the model's name, and must not choose the route with it.
+        segment = quote(model, safe="") if model.strip(".") else "-"
+        url = (base_url + self.route).replace("{model}", segment)
+        return f"{url}?api-version={self.quirks.api_version}" if self.quirks.api_version else url
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        """Those of every request to this provider, its Batch API included."""
+        if not key:
+            return {}
+        name = self.quirks.api_key_header or self.key_header or "authorization"
+        return {"Authorization": f"Bearer {key}"} if name.lower() == "authorization" else {name: key}
+
+    def body(self, model: Model, messages: list[Any], schema: dict[str, Any] | None) -> dict[str, Any]:
+        sent = None if schema is None else accepted_part(schema, self.schema_mode)
+        messages = with_instruction(messages, schema if sent is None else None)
+        if self.quirks.default_params:
+            model = model.model_copy(update={"params": _merged(self.quirks.default_params, model.params)})
+        return self._body(model, messages, sent, has_schema=schema is not None)
+
+    @abstractmethod
+    def _body(
+        self, model: Model, messages: list[Any], schema: dict[str, Any] | None, *, has_schema: bool
+    ) -> dict[str, Any]:
+        """`schema` is what the provider is to enforce, which can be nothing even if the prompt `has_schema`."""
+
+    @abstractmethod
+    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        """The answer schema and the output cap that a body asks for, where it does."""
+
+    @abstractmethod
+    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+        """What in a body can cost more than its size and its output cap let one expect."""
+
+    def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Result:
+        """A complete reply comes back as accepted; its text is still to be judged."""
+        try:
+            reply = json.loads(body.removeprefix(BOM_UTF8).decode(errors="replace"))
+        except (ValueError, RecursionError):
+            reply = None
+        if 200 <= status < 300:
+            result = self._answer(reply, headers) if isinstance(reply, dict) else None
+            if result is None and at(reply, "error"):
+                result = failure(status, reply, headers)
+            result = result or Result(Outcome.SERVER_ERROR, f"HTTP {status} with no completion in its body")
+        else:
+            result = failure(status, reply or body[:4000].decode(errors="replace"), headers)
+            result.is_unbilled = (status < 500 and status != 408) or status in _OVERLOADED
+        if isinstance(reply, dict):
+            self._describe(result, reply)
+        for name in self.request_id_headers:
+            if request_id := headers.get(name):
+                result.request_id = short_text(request_id)
+                break
+        result.requests_per_minute = hints.per_minute(headers, *self.request_limit_headers)
+        result.tokens_per_minute = hints.per_minute(headers, *self.token_limit_headers)
+        return result
+
+    @abstractmethod
+    def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
+        """None if a 2xx reply holds no completion."""
+
+    @abstractmethod
+    def _describe(self, result: Result, reply: dict[str, Any]) -> None:
+        """Fills in the served model, the reply's id and the usage, which even a failure can carry."""
+
+
+def _merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key in defaults.keys() & given.keys() if type(defaults[key]) is type(given[key]) is dict}
+    return defaults | given | {key: defaults[key] | given[key] for key in both}

@@ -1,0 +1,39 @@
+"""Turns a provider's reply into its outcome, with the key masked."""
+
+from collections.abc import Mapping
+
+from callsheet.providers.answers import judge
+from callsheet.providers.outcomes import MAX_ERROR_CHARACTERS, Outcome, Result, short_text
+from callsheet.providers.protocols import Wire
+from callsheet.providers.redaction import Redactor
+
+KEPT_OF_BROKEN_REPLY_BYTES = 64 * 1024
+
+
+class Reader:
+    def __init__(self, wire: Wire, key: str | None) -> None:
+        self._wire = wire
+        self._redactor = Redactor(key)
+
+    def result(self, status: int, headers: Mapping[str, str], received: bytes, schema: bytes | None) -> Result:
+        """Of a whole reply. `headers` must ignore letter case, or hold lower-case names."""
+        body = self._redactor.body(received, is_error=status != 200)
+        result = self._wire.read(status, headers, body)
+        if result.outcome is Outcome.ACCEPTED:
+            judge(result, schema)
+        result.http_status, result.body, result.is_redacted = status, body, body != received
+        return self._masked(result)
+
+    def broken(self, result: Result, status: int | None, received: bytes) -> Result:
+        """Adds what had come of a reply that broke off."""
+        if status is not None:
+            body = self._redactor.body(received, is_error=True)
+            result.http_status, result.is_redacted = status, body != received
+            result.body = body[:KEPT_OF_BROKEN_REPLY_BYTES]
+        return self._masked(result)
+
+    def _masked(self, result: Result) -> Result:
+        # These can come from a header, or from a spelling that the body's JSON escaped.
+        result.error = result.error and short_text(self._redactor.text(result.error), MAX_ERROR_CHARACTERS)
+        result.request_id = result.request_id and self._redactor.text(result.request_id)
+        return result

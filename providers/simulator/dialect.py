@@ -1,0 +1,135 @@
+"""A wire protocol from the provider's side. Each dialect words the same answers, faults and limits in its own way."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import msgspec
+
+from callsheet.providers.simulator.answers import UnanswerableSchema, answer_json, free_text
+from callsheet.providers.simulator.dice import Dice
+from callsheet.providers.simulator.exchange import Received, Reply
+from callsheet.providers.simulator.limits import Headroom, Throttle
+
+# The id of every reply. By this a report knows that its answers are simulated.
+COMPLETION_ID = "chatcmpl-simulated"
+
+Finish = Literal["complete", "truncated", "refused"]
+
+_BYTES_PER_TOKEN = 4
+_BAD_GATEWAY = b"<html><head><title>502 Bad Gateway</title></head><body>Simulated fault.</body></html>"
+
+
+@dataclass(slots=True)
+class Request:
+    model: str = "simulated"
+    input_tokens: int = 10
+    output_cap: int = 0
+    schema: dict[str, Any] | None = None
+    is_streamed: bool = False
+
+
+class BadRequest(ValueError):
+    pass
+
+
+def tokens(size: int) -> int:
+    return -(-size // _BYTES_PER_TOKEN)
+
+
+def json_reply(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Reply:
+    return Reply(status, msgspec.json.encode(body), dict(headers or {}))
+
+
+class Dialect(ABC):
+    name: ClassVar[str]  # as a provider's `protocol`
+    route: ClassVar[str]  # how its path ends; may hold {model}
+    request_id_header: ClassVar[str] = "x-request-id"
+
+    def parse(self, path: str, body: bytes) -> Request:
+        try:
+            return self._request(path, body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as problem:
+            raise BadRequest(f"The request body could not be read: {problem}") from problem
+
+    @abstractmethod
+    def _request(self, path: str, body: bytes) -> Request: ...
+
+    @abstractmethod
+    def reply(self, request: Request, text: str, finish: Finish, output_tokens: int) -> Reply:
+        """Its id and time are constant, so that a seeded reply is the same byte for byte."""
+
+    @abstractmethod
+    def hollow(self, request: Request) -> Reply:
+        """A 200 with no completion."""
+
+    @abstractmethod
+    def error(
+        self, status: int, message: str, *, code: str | None = None, headers: dict[str, str] | None = None
+    ) -> Reply: ...
+
+    def say(self, text: str, finish: Finish = "complete") -> Reply:
+        """For scripts."""
+        return self.reply(Request(), text, finish, tokens(len(text)))
+
+    def presented_key(self, received: Received) -> str:
+        return received.headers.get("api-key") or received.headers.get("authorization", "").removeprefix("Bearer ")
+
+    def wrong_key(self, key: str) -> Reply:
+        return self.error(401, f"Incorrect API key provided: {key}.", code="invalid_api_key")
+
+    def too_large(self, request: Request, needed: int, limit: int) -> Reply:
+        message = f"Request too large for {request.model} on tokens per min (TPM): "
+        return self.error(429, f"{message}Limit {limit}, Requested {needed}.", code="rate_limit_exceeded")
+
+    def throttled(self, throttle: Throttle, *, hint: bool) -> Reply:
+        wait_ms = math.ceil(throttle.wait_s * 1000)
+        headers = {"retry-after": str(math.ceil(throttle.wait_s)), "retry-after-ms": str(wait_ms)}
+        message = f"Rate limit reached on {throttle.limit}."
+        return self.error(429, message, code="rate_limit_exceeded", headers=headers if hint else None)
+
+    def limit_headers(self, headrooms: list[Headroom]) -> dict[str, str]:
+        headers = {}
+        for headroom in headrooms:
+            reset_ms = math.ceil(round(headroom.reset_s * 1000, 3))
+            reset = f"{reset_ms}ms" if reset_ms < 1000 else f"{reset_ms / 1000:g}s"
+            headers[f"x-ratelimit-limit-{headroom.unit}"] = str(headroom.per_minute)
+            headers[f"x-ratelimit-remaining-{headroom.unit}"] = str(headroom.remaining)
+            headers[f"x-ratelimit-reset-{headroom.unit}"] = reset
+        return headers
+
+    def answer(self, request: Request, dice: Dice, fault: str | None, *, hint: bool) -> Reply:
+        """A good answer to the request, or the named fault."""
+        match fault:
+            case None | "invalid" | "truncated":
+                return self._written_answer(request, dice, fault)
+            case "refusal":
+                return self._capped(request, "Simulated refusal: I cannot help with that.", "refused")
+            case "null_choices":
+                return self.hollow(request)
+            case "server_error":
+                return self.error(500, "Simulated fault: the server had an error.")
+            case "html_502":
+                return Reply(502, _BAD_GATEWAY, {"content-type": "text/html"})
+            case "throttle":
+                return self.throttled(Throttle("requests", 0.1), hint=hint)
+            case "disconnect":
+                return Reply(then="disconnect")
+            case "hang":
+                return Reply(then="hang")
+        raise ValueError(f"there is no fault {fault!r}")
+
+    def _written_answer(self, request: Request, dice: Dice, fault: str | None) -> Reply:
+        try:
+            prose = request.schema is None or fault == "invalid"
+            text = free_text(dice) if prose else answer_json(request.schema or {}, dice)
+        except UnanswerableSchema as problem:
+            return self.error(400, f"Invalid schema for response_format: {problem}", code="invalid_json_schema")
+        if fault == "truncated":
+            return self._capped(request, text[: len(text) // 2], "truncated")
+        return self._capped(request, text, "complete")
+
+    def _capped(self, request: Request, text: str, finish: Finish) -> Reply:
+        output_tokens = tokens(len(text))
+        return self.reply(request, text, finish, min(output_tokens, request.output_cap or output_tokens))
