@@ -51,7 +51,7 @@ class Wording:
         if card:
             included["card"] = self._texts[f"card_{card}"]
         user = "".join(
-            included.get(part.name, "{{" + part.name + "}}") if isinstance(part, Slot) else part
+            part if isinstance(part, str) else included.get(part.name, "{{" + part.name + "}}")
             for part in Template.parse(self._texts[format]).parts
         )
         system = self._texts.get(f"{format}_system", self._texts["system"])
