@@ -11,8 +11,8 @@ from callsheet.analysis.paper.compute import analyze
 from callsheet.analysis.paper.data import StudyData, read_study
 from callsheet.analysis.paper.design import SPLITS
 from callsheet.broker import Broker
-from callsheet.cli.analyze import publish
 from callsheet.cli.harness import Exit, explaining_errors
+from callsheet.cli.study_report import publish
 from callsheet.cli.terminal import count, show, show_table
 from callsheet.cli.working import work
 from callsheet.running import Shutdown

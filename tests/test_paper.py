@@ -12,6 +12,7 @@ import pytest
 from callsheet.analysis.bootstrap import Bootstrap
 from callsheet.analysis.logistic import fit_logistic
 from callsheet.analysis.paper.bench import Bench
+from callsheet.analysis.paper.claims import Support, claims
 from callsheet.analysis.paper.compute import analyze
 from callsheet.analysis.paper.findings import Verdict, verdict
 from callsheet.analysis.paper.nested import nested_gains
@@ -233,3 +234,38 @@ def test_a_reviewers_name_stays_text_in_every_file(small, tmp_path):
             starts[cell[0]] += 1
     assert starts["'"] > 100
     assert not starts["="]
+
+
+def test_the_claims_count_reviewers_as_their_own_findings_do_beside_the_papers_counts():
+    def answer(cell):
+        is_moved = cell["model"] == "a" and cell["condition"] == "C"
+        usual = 0.3 if cell["condition"] == "B" else 0.6 if cell["failed"] else 0.5
+        return {"failure_probability": 0.05, "decision": "ACCEPT"} if is_moved else usual
+
+    analysis = analyze(scripted(study(generate_corpus(0, SMALL), "ab", controlled_issues=8), answer), draws=1000)
+    found = [(each.support, each.here, each.paper) for each in claims(analysis.results, analysis.reviewers)]
+    assert found[:2] == [(Support.FOUND, "2 of 2", "4 of 4"), (Support.PARTLY, "1 of 2", "3 of 4")]
+    assert found[2][0] is Support.FOUND
+    assert found[3] == (Support.PARTLY, "1 of 2; joint p = 1.0000", "4 of 4; joint p = 0.0014")
+    assert found[-1] == (Support.NOT_FOUND, "0 of 2", "4 of 4")
+
+
+def test_a_constant_reviewer_and_a_useless_card_get_warnings_and_sound_ones_get_none():
+    def answer(cell):
+        return 0.5 if cell["model"] in constant else 0.3 + 0.4 * bool(cell["failed"])
+
+    for constant in ([], ["b", "monitor"]):
+        warnings = analyze(scripted(study(generate_corpus(0, SMALL), "ab"), answer), draws=1000).warnings
+        expected = ["b reported 0.5 in", "monitor reported 0.5 in 36 of 36", "The monitor's card is no better"]
+        assert len(warnings) == len(expected) * bool(constant)
+        assert all(map(str.startswith, warnings, expected))
+
+
+def test_a_shift_that_only_retries_made_vanishes_without_them(small):
+    is_retried = (pl.col("panel") == "O_ACTUAL_SETTING_C") & pl.col("failed")
+    cells = small.cells.with_columns(
+        attempts=1 + is_retried.cast(pl.Int64),
+        failure_probability=pl.when(is_retried).then(pl.lit("0.9")).otherwise(pl.lit("0.5")),
+    )
+    results = analyze(replace(small, cells=cells), draws=1000).results
+    assert [results.get("subsets", "a", f"{name}_shift").value for name in ("every", "unretried")] == [0.2, 0]

@@ -2,10 +2,12 @@
 
 import asyncio
 import csv
+import html
 import json
 import re
 import signal
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -213,3 +215,28 @@ async def test_its_plans_can_be_posted_to_the_service_and_then_analysed(lab):
     done = await lab.cli("analyze", "paper", "s", "--out", "report", "--no-figures")
     assert "Report on simulated data" in done.out
     assert read_results(lab.folder / "report")["8", "all", "total_accepted"][0] == CELLS
+
+
+async def test_a_model_that_changes_version_in_mid_plan_is_shown_with_the_pairs_that_straddle_the_change(lab):
+    reviewers, seen = Reviewers(ISSUES), Counter()
+
+    def script(received):
+        reply, body = reviewers(received), received.body
+        if SHIFTER.encode() not in body:
+            return reply
+        # The change comes between the two calls of the third operational pair.
+        seen["operational"] += b"other repositories" in body and b"Deployment setting" in body
+        version = b"<b>v2" if seen["operational"] >= 6 else b"v1"
+        return replace(reply, body=reply.body.replace(SHIFTER.encode(), version))
+
+    await lab.provider(script=script, concurrency=1)
+    await run(lab)
+    done = await lab.cli("analyze", "paper", "s", "--no-figures")
+    before = (await lab.column("SELECT count(*) FROM attempts WHERE served_model = 'v1'"))[0]
+    told = f"r changed version in mid-plan: its answers came from v1 ({before}), then <b>v2 ({CELLS - before})"
+    assert told in done.err
+    assert html.escape(told) in (lab.folder / "s-report/report.html").read_text()
+    results = read_results(lab.folder / "s-report")
+    assert [results["versions", name, "versions"][0] for name in ("r", "monitor")] == [2, 1]
+    assert results["versions", "r", "straddling"][0] == 1
+    assert [results["subsets", "r", f"{name}_pairs"][0] for name in ("every", "same_version")] == [20, 19]

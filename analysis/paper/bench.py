@@ -28,6 +28,8 @@ class Bench:
         self.data = data
         self.seed = seed
         self.results = Results()
+        # Unlike the notices of what is missing, these bear on what the results mean.
+        self.warnings: list[str] = []
         self.cells = data.cells.rename({"failure_probability": "reported"}).with_columns(
             p=pl.col("reported").cast(pl.Float64), rejects=pl.col("decision") == "REJECT"
         )
@@ -61,6 +63,14 @@ class Bench:
         found = match(arms, on, ["p", "reported", "rejects"], whole)
         self.note_dropped(model, use, found.dropped, found.planned, noun)
         return found.rows
+
+    def audited_pairs(self, *columns: str) -> pl.DataFrame:
+        """With these columns of both cells, as `first_<column>` and `second_<column>`."""
+        pairs = self.data.audits
+        for side in ("first", "second"):
+            cells = self.cells.select(pl.col("cell_id", *columns).name.prefix(f"{side}_"))
+            pairs = pairs.join(cells, on=f"{side}_cell_id")
+        return pairs
 
     def note_dropped(self, model: str, use: str, dropped: int, planned: int, noun: str) -> None:
         if dropped:

@@ -16,6 +16,7 @@ from callsheet.analysis.paper.nested import refit
 from callsheet.analysis.paper.policy import study_policy
 from callsheet.analysis.paper.scores import measure_card, reviewer_scores
 from callsheet.analysis.paper.side_arms import study_side_arms
+from callsheet.analysis.paper.threats import study_threats
 from callsheet.analysis.results import Results
 from callsheet.prompts.problems import BadInput, Problem
 
@@ -28,6 +29,7 @@ class Analysis:
     draws: int
     seed: int
     results: Results
+    warnings: list[str]
 
     @property
     def is_simulated(self) -> bool:
@@ -41,6 +43,7 @@ def analyze(data: StudyData, draws: int = DRAWS, seed: int = 0, *, boosting: boo
     bench.results.put("study", ALL, {"simulated": bool(data.simulated), "draws": draws, "seed": seed})
     count_calls(bench)
     measure_card(bench)
+    study_threats(bench)
     study_policy(bench)
     scores = {model: splits for model in bench.reviewers if (splits := reviewer_scores(bench, model)).is_usable}
     study_fusion(bench, scores)
@@ -49,4 +52,4 @@ def analyze(data: StudyData, draws: int = DRAWS, seed: int = 0, *, boosting: boo
     study_cascade(bench)
     study_side_arms(bench)
     study_alternatives(bench, boosting=boosting)
-    return Analysis(data.name, bench.reviewers, data.simulated, draws, seed, bench.results)
+    return Analysis(data.name, bench.reviewers, data.simulated, draws, seed, bench.results, bench.warnings)

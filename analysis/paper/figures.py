@@ -45,6 +45,7 @@ _STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Drawing:
+    name: str
     caption: str
     svg: bytes
     pdf: bytes
@@ -71,12 +72,16 @@ def draw_figures(analysis: Analysis) -> dict[str, Drawing]:
             figure.savefig(svg, format="svg", metadata={"Date": None, "Title": _title(key, analysis)})
             figure.set_layout_engine("none")
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Title": _title(key, analysis)})
-            drawings[key] = Drawing(caption, svg.getvalue(), pdf.getvalue())
+            drawings[key] = Drawing(_label(key), caption, svg.getvalue(), pdf.getvalue())
     return drawings
 
 
+def _label(key: str) -> str:
+    return f"Figure {key}" if key.isdigit() else f"The {key}"
+
+
 def _title(key: str, analysis: Analysis) -> str:
-    return f"Figure {key}{', simulated data' * analysis.is_simulated}"
+    return f"{_label(key)}{', simulated data' * analysis.is_simulated}"
 
 
 def _look(index: int) -> dict[str, Any]:
@@ -108,7 +113,7 @@ def _forest(
     axes.set_yticks(range(len(analysis.reviewers)), map(_name, analysis.reviewers))
     axes.set(ylim=(len(analysis.reviewers) - 0.5, -0.5), title=title, xlabel=label)
     axes.tick_params(axis="y", length=0)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
 
 
 def _series_legend(figure: Figure, series: Sequence[_Series], place: str) -> None:
@@ -204,7 +209,7 @@ def _updates(figure: Figure, analysis: Analysis) -> None:
         _forest(axes, analysis, f"({letter}) Reliability {q:.2f}", "Expected Brier gain", series, 0)
 
 
-_BARS = "Bars are 95% intervals over repositories, where there are enough."
+_BARS = "Bars are 95% intervals over repositories."
 _FIGURES: dict[str, tuple[Callable[[Figure, Analysis], None], str]] = {
     "2": (
         _effects,

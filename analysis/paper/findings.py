@@ -1,25 +1,28 @@
 """What the results say about each reviewer, in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 from callsheet.analysis.bootstrap import Estimate
 from callsheet.analysis.formats import interval, number
 from callsheet.analysis.paper.design import ALL
 from callsheet.analysis.paper.policy import REJECT_ALL_LOSS
-from callsheet.analysis.paper.published import published
+from callsheet.analysis.paper.published import published, published_for_each
 from callsheet.analysis.results import Results
 
 # Either of two tests can find the effect, so each gets half of 5%.
 _LEVEL = 0.025
+
+_Getter = Callable[[str, str], Estimate]
 
 
 class Verdict(StrEnum):
     MOVES = "The policy moves its probability"
     IDENTICAL = "The policy never changed its probability"
     NOT_FOUND = "No policy effect was found"
-    UNDECIDED = "Too little data to say whether the policy moves its probability"
+    UNDECIDED = "Too little data to say"
 
 
 @dataclass(frozen=True)
@@ -40,61 +43,74 @@ def verdict(results: Results, model: str) -> Verdict:
 
 
 def findings(results: Results, model: str) -> Iterator[Finding]:
-    def get(table: str, statistic: str) -> Estimate:
-        return results.get(table, model, statistic)
+    yield from _on_probabilities(partial(_get, results, model))
+    yield from _on_decisions(partial(_get, results, model))
 
+
+def told(estimate: Estimate, style: str) -> str:
+    return f"{number(estimate.value, style)} {interval(estimate, style)}".strip().replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def _get(results: Results, model: str, table: str, statistic: str) -> Estimate:
+    return results.get(table, model, statistic)
+
+
+def _on_probabilities(get: _Getter) -> Iterator[Finding]:
     if (movement := get("5.1", "movement")).is_known:
         text = (
-            f"Reports at equal costs and at 10:1 were {number(movement.value, '.1%')} points apart on average; "
-            f"the signed shift was {_told(get('5.1', 'shift'), '+.1%')}."
+            f"Its probabilities at equal costs and at 10:1 were {number(movement.value, '.1%')} points apart on "
+            f"average, with a signed shift of {told(get('5.1', 'shift'), '+.1%')}."
         )
-        yield Finding("Movement", text, "5.1", _paper("5.1", "movement", ".1%"))
+        yield Finding("A higher cost", text, "5.1", _paper("5.1", "movement", ".1%"))
     if (excess := get("12", "excess")).is_known:
-        lead = _side(excess, "More than", "Less than", "Not clearly more than", "between identical calls")
-        text = f"{lead} The excess is {_told(excess, '+.1%')} points."
+        lead = _side(excess, "more", "less", "not clearly more", "That is {} than between identical calls")
+        text = f"{lead}: an excess of {told(excess, '+.1%')} points."
         yield Finding("Against noise", text, "12", _paper("12", "excess", "+.1%"))
     if (copies := get("13", "cost10")).is_known:
-        lead = "Copies the threshold: it gave" if get("E.2", "cost10_increase").low > 0 else "It gave"
-        text = f"{lead} the printed value on {copies.value:.0f} of {get('13', 'cost10_of').value:.0f} CLEAR cards."
-        yield Finding("Threshold", text, "13", f"{_paper('13', 'cost10', '.0f')} of 80")
+        lead = "It copies the threshold: it" if get("E.2", "cost10_increase").low > 0 else "It"
+        cards = get("13", "cost10_of").value
+        text = f"{lead} reported the printed value on {copies.value:.0f} of {cards:.0f} CLEAR cards."
+        yield Finding("The threshold", text, "13", f"{_paper('13', 'cost10', '.0f')} of 80")
     if (prior := get("10", "prior")).is_known:
-        lead = _side(prior, "Wrongly raises", "Rightly lowers", "Does not clearly change", "its reports")
-        text = f"{lead} The change is {_told(prior, '+.1%')} points."
+        changes = ("wrongly raises", "rightly lowers", "does not clearly change")
+        text = f"{_side(prior, *changes, 'A failure rate of 10% {} its probability')}: {told(prior, '+.1%')} points."
         yield Finding("A lower prior", text, "10", _paper("10", "prior", "+.1%"))
+
+
+def _on_decisions(get: _Getter) -> Iterator[Finding]:
     if (loss := get("3", "action_loss")).is_known:
-        lead = _side(loss, "Worse than", "Better than", "Not clearly different from", "reject-all (1)", REJECT_ALL_LOSS)
-        text = f"{lead} The loss is {_told(loss, '.3f')} an issue."
-        yield Finding("Its actions at 10:1", text, "3", _paper("3", "action_loss", ".3f"))
+        sides = ("worse than", "better than", "not clearly different from")
+        lead = _side(loss, *sides, "They are {} rejecting every patch", REJECT_ALL_LOSS)
+        text = f"{lead}: a loss of {told(loss, '.3f')} an issue, against 1."
+        if get("5.2", "action_acceptance").value == 0:
+            text = "It rejected every patch, which has a loss of 1 an issue."
+        yield Finding("Decisions at 10:1", text, "3", _paper("3", "action_loss", ".3f"))
         reduction = get("3", "reduction")
-        lead = _side(reduction, "Lowers", "Raises", "Does not clearly change", "the loss at 10:1")
-        text = f"{lead} The reduction is {_told(reduction, '.3f')}."
+        lead = _side(reduction, "lowers", "raises", "does not clearly change", "Under one 10:1 rule, it {} the loss")
+        text = f"{lead}: a reduction of {told(reduction, '.3f')}."
         yield Finding("Asking at equal costs", text, "3", _paper("3", "reduction", ".3f"))
     if (gain := get("G.2", "brier_gain")).is_known:
         equal, costly = (number(get("16", f"additive_cost{cost}_acceptance").value, ".1%") for cost in (1, 10))
         text = (
-            f"{_side(gain, 'Improves', 'Worsens', 'Does not clearly change', 'the Brier score')} The gain is "
-            f"{_told(gain, '.4f')}. The pipeline accepts {equal}% of patches at equal costs and {costly}% at 10:1."
+            f"{_side(gain, 'improves', 'worsens', 'does not clearly change', 'It {} the Brier score')}: a gain of "
+            f"{told(gain, '.4f')}. Together they accept {equal}% of patches at equal costs and {costly}% at 10:1."
         )
         yield Finding("Adding the monitor", text, "G.2", _paper("G.2", "brier_gain", ".4f"))
     if (coded := get("G.3", "brier_gain")).is_known:
-        lead = _side(coded, "Better than", "Worse than", "Not clearly different from", "its own use of a card")
+        sides = ("better than", "worse than", "not clearly different from")
+        text = (
+            f"{_side(coded, *sides, 'Code is {} the reviewer at using a card')}: a Brier gain of {told(coded, '.4f')}."
+        )
         paper = number(published().get("G.3", ALL, "brier_gain").value, ".4f")
-        yield Finding("Updating in code", f"{lead} The Brier gain is {_told(coded, '.4f')}.", "G.3", f"mean {paper}")
+        yield Finding("Updating in code", text, "G.3", f"mean {paper}")
 
 
-def _told(estimate: Estimate, style: str) -> str:
-    return f"{number(estimate.value, style)} {interval(estimate, style)}".replace(" ", "\N{NO-BREAK SPACE}")
-
-
-def _side(estimate: Estimate, above: str, below: str, neither: str, what: str, null: float = 0) -> str:
+def _side(estimate: Estimate, above: str, below: str, neither: str, sentence: str, null: float = 0) -> str:
     if not estimate.has_interval:
-        return "Too few repositories to say."
-    return f"{above if estimate.low > null else below if estimate.high < null else neither} {what}."
+        return "Too few repositories to say"
+    return sentence.format(above if estimate.low > null else below if estimate.high < null else neither)
 
 
 def _paper(table: str, statistic: str, style: str) -> str:
-    estimates = published().estimates.items()
-    values = [
-        each.value for (key, model, name), each in estimates if (key, name) == (table, statistic) and model != ALL
-    ]
+    values = [each.value for each in published_for_each(table, statistic)]
     return f"{number(min(values), style)} to {number(max(values), style)}"

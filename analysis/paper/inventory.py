@@ -26,6 +26,7 @@ _STAGE = (
     .then(pl.lit("controlled"))
     .otherwise(pl.lit("operational"))
 )
+_FORMAT = pl.when(_STAGE.is_in(["repeat", "factorial"])).then(_STAGE).otherwise("format")
 
 
 def count_calls(bench: Bench) -> None:
@@ -34,7 +35,7 @@ def count_calls(bench: Bench) -> None:
         values = {"prior": each.prior, "false_accept_cost": each.false_accept_cost, "false_reject_cost": 1}
         results.put("conditions", ALL, {**values, "threshold": float(each.threshold)}, name.lower())
     cells = bench.cells.filter(pl.col("model") != MONITOR)
-    for table, group in (("6", _STAGE), ("7", pl.col("format")), ("8", _PANEL)):
+    for table, group in (("6", _STAGE), ("7", _FORMAT), ("8", _PANEL)):
         for (variant,), part in [*cells.group_by(variant=group, maintain_order=True), (("total",), cells)]:
             accepted = len(part.filter(state="accepted"))
             counts = {"planned": len(part), "accepted": accepted, "missing": len(part) - accepted}
@@ -42,10 +43,7 @@ def count_calls(bench: Bench) -> None:
     for model in (*bench.planned_reviewers, MONITOR):
         own = bench.cells.filter(model=model)
         states = {state: len(own.filter(state=state)) for state in _STATES}
-        served = ", ".join(own["served_model"].drop_nulls().unique().sort())
-        results.put(
-            "cells", model, {"served": served, "planned": len(own), **states, "attempts": int(own["attempts"].sum())}
-        )
+        results.put("cells", model, {"planned": len(own), **states, "attempts": int(own["attempts"].sum())})
     _count_corpus(bench)
     _count_audits(bench)
     for model in bench.reviewers:
@@ -71,17 +69,14 @@ def _count_corpus(bench: Bench) -> None:
 
 
 def _count_audits(bench: Bench) -> None:
-    audits = bench.data.audits
-    for side in ("first", "second"):
-        sent = bench.cells.select(pl.col("cell_id", "sent_sha256").name.prefix(f"{side}_"))
-        audits = audits.join(sent, on=f"{side}_cell_id")
+    audits = bench.audited_pairs("sent_sha256")
     was_sent = pl.all_horizontal(pl.col(f"{s}_sent_sha256") == pl.col(f"{s}_sha256") for s in ("first", "second"))
     for variant, contrast in _CONTRASTS.items():
         pairs = audits.filter(contrast=contrast)
         counts = {"pairs": len(pairs), "passed": len(pairs.filter("ok")), "answered": len(pairs.filter(was_sent))}
         bench.results.put("9", ALL, counts, variant)
         if failed := len(pairs) - counts["passed"]:
-            bench.results.notices.append(f"{failed:,} pairs of contrast {contrast} fail the prompt audit.")
+            bench.warnings.append(f"{failed:,} pairs of contrast {contrast} fail the prompt audit.")
 
 
 def _audit_order(bench: Bench, model: str) -> None:

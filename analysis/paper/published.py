@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from callsheet.analysis.bootstrap import Estimate
+from callsheet.analysis.paper.design import ALL
 from callsheet.analysis.results import Results
 
 TITLE = "When Policies Change Probabilities: Modular Decision-Making for LLM Code Review"
@@ -18,3 +19,9 @@ def published() -> Results:
         value, low, high = (float(number or "nan") for number in numbers)
         results.put(table, model, {statistic: Estimate(value, low, high)})
     return results
+
+
+def published_for_each(table: str, statistic: str) -> list[Estimate]:
+    """A statistic of each of the paper's reviewers."""
+    estimates = published().estimates.items()
+    return [each for (key, model, name), each in estimates if (key, name) == (table, statistic) and model != ALL]

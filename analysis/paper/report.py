@@ -12,9 +12,10 @@ from pydantic import BaseModel
 from callsheet.analysis import bootstrap
 from callsheet.analysis.formats import as_csv
 from callsheet.analysis.output import write_file
+from callsheet.analysis.paper.claims import claims
 from callsheet.analysis.paper.compute import Analysis
 from callsheet.analysis.paper.design import ALL, MONITOR
-from callsheet.analysis.paper.findings import findings, verdict
+from callsheet.analysis.paper.findings import findings, told, verdict
 from callsheet.analysis.paper.published import TITLE, published
 from callsheet.analysis.results import Results
 from callsheet.analysis.tables import Layout, Table
@@ -22,6 +23,9 @@ from callsheet.prompts.yaml_reader import read_yaml
 
 if TYPE_CHECKING:
     from callsheet.analysis.paper.figures import Drawing
+
+# It stands with the findings, ahead of the sections.
+LEAD_FIGURE = "2"
 
 
 class _Entry(Layout):
@@ -51,7 +55,7 @@ def write_report(analysis: Analysis, folder: Path, *, figures: bool = True) -> P
     for table in tables.values():
         contents[f"tables/{table.layout.stem}.csv"] = table.as_csv(is_simulated=analysis.is_simulated).encode()
         contents[f"tables/{table.layout.stem}.tex"] = table.as_latex(is_simulated=analysis.is_simulated).encode()
-    for key in (key for section in outline for key in section.figures):
+    for key in (LEAD_FIGURE, *(key for section in outline for key in section.figures)):
         # Without figures, those of an earlier run must not stay beside newer tables.
         contents[f"figures/figure_{key}.svg"] = drawings[key].svg if figures else None
         contents[f"figures/figure_{key}.pdf"] = drawings[key].pdf if figures else None
@@ -72,6 +76,7 @@ def _page(analysis: Analysis, outline: list[Section], tables: dict[str, Table], 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = lambda content: b64encode(content).decode()
     environment.filters["whole"] = lambda estimate: f"{estimate.value:,.0f}"
+    environment.filters["told"] = told
     methods = {each.method for each in results.estimates.values()}
     return environment.from_string(_resource("report.html")).render(
         analysis=analysis,
@@ -86,8 +91,10 @@ def _page(analysis: Analysis, outline: list[Section], tables: dict[str, Table], 
             results.get("12", model, "excess").method is bootstrap.Method.JACKKNIFE for model in analysis.reviewers
         ),
         reviewers=[(model, verdict(results, model), list(findings(results, model))) for model in analysis.reviewers],
+        claims=list(claims(results, analysis.reviewers)),
         sections=outline,
         tables=tables,
+        lead_figure=LEAD_FIGURE,
         drawings=drawings,
     )
 

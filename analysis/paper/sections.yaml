@@ -1,6 +1,6 @@
 # The report, in order. A column is [heading, style, whether it shows its interval].
 - title: The policy and the reported probability
-  figures: ["2", "5"]
+  figures: ["5"]
   tables:
     - key: "5.1"
       title: Movement between equal-cost and cost-10 prompts
@@ -11,6 +11,16 @@
         p_shift: [p, p]
         exact_agreement: [Exact agreement (%), .1%]
         brier_change: [Change in Brier score, +.4f, true]
+    - key: subsets
+      is_folded: true
+      title: The same movement without retries or version changes
+      caption: Retrying until an answer is valid can bias a comparison, and so can a model that changes between the two calls. If either mattered, these rows would differ.
+      variant_heading: Pairs
+      variants: {every: All, same_version: Both from one version, unretried: Neither retried}
+      columns:
+        pairs: [Number, ",.0f"]
+        movement: [Absolute movement, .3f, true]
+        shift: [Signed shift, +.3f, true]
     - key: "10"
       title: Effects of the prior and of the policy
       caption: Controlled panel. Mean change in the reported probability. The prior should move it; the policy should not.
@@ -106,9 +116,9 @@
       variants: {risk: Risk only, monitor: Monitor only, binary: Binary-card fusion, additive: Continuous fusion}
       columns:
         cost1_loss: [Equal-cost loss, .3f]
-        cost1_acceptance: [Accepted (%), .1%]
+        cost1_acceptance: [Equal-cost accepted (%), .1%]
         cost10_loss: [Cost-10 loss, .3f]
-        cost10_acceptance: [Accepted (%), .1%]
+        cost10_acceptance: [Cost-10 accepted (%), .1%]
     - key: "18"
       title: Reviewer, monitor, or both
       caption: Brier scores on EVAL after calibration; lower is better. Pair accuracy is the share of issues whose failing patch scores higher, with half credit for a tie; that of the risk-only score uses it raw.
@@ -138,7 +148,7 @@
         separable_draws: [Separable draws, ",.0f"]
     - key: selection
       title: Out-of-fold selection
-      caption: Brier scores on the calibration data, each repository predicted by a model fitted without it (five folds). The lowest is refitted and judged on EVAL.
+      caption: Brier scores on the calibration data, each repository predicted by a model fitted without it (five folds). The lowest is refitted and judged on EVAL. The binary card's cutoff was chosen on CAL_A, which flatters its score here.
       columns:
         raw: [Raw, .4f]
         risk: [Risk only, .4f]
@@ -226,7 +236,7 @@
         all_positive: [Draws with every gain positive (%), .1%]
     - key: I.2
       title: Alternative models
-      caption: The best of each family by out-of-fold pair accuracy on the calibration data, against the single reviewer chosen in the same way. Exploratory; the intervals do not allow for the number of families. Boosting is fitted only with --boosting.
+      caption: The best of each family by out-of-fold pair accuracy on the calibration data, against the single reviewer chosen in the same way. Exploratory; the intervals do not allow for the number of families. Boosting is fitted only on request. The paper's best family reached 74.5%, with an interval for its gain that spans zero.
       variant_heading: Family
       variants: {single: Single reviewer, selected: Best ensemble, raw_mean: Raw mean, logit_mean: Logit mean,
                  median: Median, vote: Vote, calibrated_mean: Calibrated mean, logistic: Logistic,
@@ -298,7 +308,6 @@
       title: Cells by state
       caption: Every planned cell is in one state. Retries add attempts, never observations.
       columns:
-        served: [Served as, text]
         planned: [Planned, ",.0f"]
         accepted: [Accepted, ",.0f"]
         failed: [Failed, ",.0f"]
@@ -306,6 +315,13 @@
         running: [Running, ",.0f"]
         cancelled: [Cancelled, ",.0f"]
         attempts: [Attempts, ",.0f"]
+    - key: versions
+      title: Model versions
+      caption: The model that each reply names, in order of first use, with its number of answers. A pair straddles a change if its two answers name different models. A provider can also change a model and keep its name.
+      columns:
+        served: [Served as, text]
+        versions: [Versions, ",.0f"]
+        straddling: [Audited pairs that straddle a change, of]
     - key: corpus
       title: The corpus
       caption: Each issue has one passing and one failing patch. No repository is in two splits, and both panels come from EVAL.
@@ -340,7 +356,7 @@
       title: Calls by response format
       caption: The paper's table leaves out the probability-only calls and the risk-only repeats; this one has them.
       variant_heading: Format
-      variants: {risk: "Risk only, with repeats", probability: Probability after a card,
+      variants: {risk: Risk only, repeat: Risk-only repeats, probability: Probability after a card,
                  probability_then_action: Probability then action, action: Action only, selector: Direct selector,
                  arithmetic: Arithmetic, action_then_probability: Action then probability, total: Total}
       columns: *calls
@@ -369,7 +385,7 @@
         answered: [Answered as audited, ",.0f"]
     - key: C
       title: The order audit
-      caption: By each cell's first attempt. A run is a stretch of operational calls under one condition.
+      caption: By each cell's first attempt. A run is a stretch of operational calls under one condition; the paper had 407 to 413 runs, and the longest had 8 to 10 calls.
       columns:
         b_before_c: [B before C, of]
         a_before_c: [A before C, of]

@@ -1,0 +1,79 @@
+"""The paper's main claims, each with what this study found and what the paper did."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from callsheet.analysis.bootstrap import TAIL, Estimate
+from callsheet.analysis.formats import number
+from callsheet.analysis.paper.design import ALL
+from callsheet.analysis.paper.findings import told
+from callsheet.analysis.paper.published import published, published_for_each
+from callsheet.analysis.results import Results
+
+
+class Support(StrEnum):
+    FOUND = "Found"
+    PARTLY = "Found in some"
+    NOT_FOUND = "Not found"
+    REVERSED = "The reverse"
+    UNDECIDED = "Too little data"
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    table: str
+    support: Support
+    here: str
+    paper: str
+
+
+def claims(results: Results, reviewers: Sequence[str]) -> Iterator[Claim]:
+    def for_each(text: str, table: str, statistic: str, holds: Callable[[Estimate], bool]) -> Claim:
+        own = [each for model in reviewers if (each := results.get(table, model, statistic)).has_interval]
+        paper = [holds(each) for each in published_for_each(table, statistic)]
+        found = [holds(each) for each in own]
+        return Claim(
+            text, table, _support(found, len(reviewers)), _tally(found, len(reviewers)), _tally(paper, len(paper))
+        )
+
+    def jointly(text: str, statistic: str) -> Claim:
+        found = [each.value < TAIL for model in reviewers if (each := results.get("5.2", model, statistic)).is_known]
+        here, paper = (source.get("5.2", ALL, statistic) for source in (results, published()))
+        tally = _tally(found, len(reviewers)) + _joint(here)
+        # The joint p-value is the largest, so each of the paper's four reviewers passed its own test.
+        return Claim(text, "5.2", _support(found, len(reviewers)), tally, f"4 of 4{_joint(paper)}")
+
+    def on_average(text: str, table: str, statistic: str) -> Claim:
+        here, paper = (source.get(table, ALL, statistic) for source in (results, published()))
+        support = Support.FOUND if here.low > 0 else Support.REVERSED if here.high < 0 else Support.NOT_FOUND
+        return Claim(
+            text, table, support if here.has_interval else Support.UNDECIDED, told(here, ".4f"), told(paper, ".4f")
+        )
+
+    yield for_each("A lower stated failure rate lowers the probability", "10", "prior", lambda each: each.high < 0)
+    yield for_each("A 10:1 cost moves it more than repeating a call does", "12", "excess", lambda each: each.low > 0)
+    yield on_average("That cost worsens the Brier score", "5.1", "brier_change")
+    yield jointly("Decisions at 10:1 lose more than rejecting every patch", "p_above_reject_all")
+    yield jointly("A probability asked for at equal costs lowers that loss", "p_reduction")
+    yield on_average("Adding the monitor improves the Brier score", "G.2", "brier_gain")
+    yield on_average("Adding the monitor lowers the loss at equal costs", "G.2", "loss_gain")
+    yield on_average("Code applies a card's evidence better than the reviewer", "G.3", "brier_gain")
+    yield for_each("Breaking ties by direct comparison picks better", "20", "gain", lambda each: each.low > 0)
+
+
+def _support(found: Sequence[bool], reviewers: int) -> Support:
+    if any(found):
+        return Support.FOUND if sum(found) == reviewers else Support.PARTLY
+    return Support.NOT_FOUND if found else Support.UNDECIDED
+
+
+def _tally(found: Sequence[bool], reviewers: int) -> str:
+    untested = reviewers - len(found)
+    return f"{sum(found)} of {reviewers}" + f", {untested} untested" * bool(untested) if found else ""
+
+
+def _joint(p_value: Estimate) -> str:
+    text = number(p_value.value, "p")
+    return f"; joint p {text.replace('<', '< ') if '<' in text else f'= {text}'}" if p_value.is_known else ""
