@@ -155,6 +155,9 @@ def demo(
     corpus: Annotated[
         Path | None, Option(metavar="FILE", help="Rehearse on this corpus instead of a generated one.")
     ] = None,
+    factorial: Annotated[
+        bool, Option("--factorial", help="Add the factorial experiment, and a fifth reviewer.")
+    ] = False,
     seed: Seed = 0,
 ) -> None:
     """Run the whole study on simulated reviewers and write its report. Needs no key."""
@@ -164,13 +167,13 @@ def demo(
     from callsheet.cli.terminal import show
     from callsheet.demo import demo_providers, demo_study
     from callsheet.study.corpus.build import Recipe, load_corpus
-    from callsheet.study.simulation.reviewers import REVIEWERS
+    from callsheet.study.simulation.reviewers import FACTORIAL_REVIEWERS
 
     async def command(settings: "Settings") -> Ending:
-        given = demo_study(load_corpus(Recipe(issues=[corpus]), seed) if corpus else None, seed)
+        given = demo_study(load_corpus(Recipe(issues=[corpus]), seed) if corpus else None, seed, factorial=factorial)
         show("Every answer in this demo is simulated. Each reviewer has a planted trait for the analysis to find:")
-        for name, traits in REVIEWERS.items():
-            show(f"  {name} {traits.description}")
+        for name in given.design.reviewers:
+            show(f"  {name} {FACTORIAL_REVIEWERS[name].description}")
         show()
         async with demo_providers(given) as providers, open_ledger(settings) as database:
             return await run_stages(Broker(database, providers), given, out)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from callsheet.analysis.formats import MINUS, TOO_FEW, UNKNOWN, interval, number
 from callsheet.analysis.paper.compute import Analysis
-from callsheet.analysis.paper.findings import verdict
+from callsheet.analysis.paper.findings import factor_verdict, verdict
 from callsheet.analysis.paper.report import write_report
 from callsheet.cli.terminal import say, show, show_table
 
@@ -29,4 +29,9 @@ def publish(analysis: Analysis, folder: Path, *, figures: bool = True) -> None:
     rows = [(m, told("5.1", m, "shift"), told("12", m, "excess"), verdict(results, m)) for m in analysis.reviewers]
     show()
     show_table(["reviewer", "shift at a 10:1 cost", "movement beyond repeats", "verdict"], rows)
+    if analysis.has_factorial:
+        show()
+        show_table(
+            ["reviewer", "factors with a main effect"], [(m, factor_verdict(results, m)) for m in analysis.reviewers]
+        )
     show(f"\nReport{' on simulated data' * analysis.is_simulated}: {page}")

@@ -6,6 +6,7 @@ from callsheet.analysis.paper.design import (
     ASYMMETRIC_SENSITIVITY,
     ASYMMETRIC_SPECIFICITY,
     CONDITIONS,
+    FACTORS,
     RELIABILITIES,
     RISK_PANELS,
     SPLITS,
@@ -18,7 +19,7 @@ from callsheet.study.wording import Wording
 
 _POLICY = ["false_accept_cost", "threshold"]
 _RATES = ["sensitivity", "miss_rate", "false_alarm_rate", "specificity"]
-_JOINT = "probability_then_action"
+_JOINT, _REVERSED = "probability_then_action", "action_then_probability"
 
 
 class Matrix:
@@ -32,6 +33,30 @@ class Matrix:
         self._add_policies()
         self._add(Panel.ARITHMETIC, "arithmetic", {"kind": "arithmetic"})
         self._add_operational(card)
+
+    def add_factorial(self) -> None:
+        """Condition A, with the two lines of C, an irrelevant number and the output order each changed on its own."""
+        usual, equal, costly = self.arms[Panel.EQUAL_COST.value], _policy("A"), _policy("C")
+        prompts = {}
+        for format in (_JOINT, _REVERSED):
+            prompts[f"{format}.factorial"] = self._wording.prompt(format, "table", has_irrelevant=True)
+        self.prompts |= prompts
+        levels: dict[str, list[dict[str, Any]]] = {
+            factor: [{"values": {slot: policy[source]}} for policy in (equal, costly)]
+            for factor, slot, source in (
+                ("cost_text", "false_accept_cost", "false_accept_cost"),
+                ("threshold_text", "threshold", "threshold"),
+                # The threshold's own digits without their meaning, so that its effect is that of the digits alone.
+                ("stray_number", "irrelevant_number", "threshold"),
+            )
+        }
+        levels["first_field"] = [{"prompt": name} for name in prompts]
+        self.arms[Panel.FACTORIAL.value] = {
+            "values": {name: value for name, value in usual["values"].items() if name not in _POLICY},
+            "labels": {"panel": Panel.FACTORIAL.value, "q": USUAL_RELIABILITY},
+            "where": usual["where"] | {"repeated": True},
+            "factors": {factor: dict(zip(names, levels[factor], strict=True)) for factor, names in FACTORS.items()},
+        }
 
     def _add_risk(self) -> None:
         for panel, split in zip(RISK_PANELS, SPLITS, strict=True):
@@ -64,7 +89,7 @@ class Matrix:
             )
             for name, each in CONDITIONS.items()
         }
-        self._controlled(Panel.REVERSED, "action_then_probability", condition="A", only="in_reversed")
+        self._controlled(Panel.REVERSED, _REVERSED, condition="A", only="in_reversed")
         self._contrast("A-B", arms["A"], arms["B"], ["prior"])
         for first, second in ("AC", "AD", "CD"):
             self._contrast(f"{first}-{second}", arms[first], arms[second], _POLICY)
@@ -114,14 +139,8 @@ class Matrix:
             shown = (rates[0], 1 - rates[0], 1 - rates[1], rates[1])
             values |= {name: f"{rate:.3f}" for name, rate in zip(_RATES, shown, strict=True)}
         if condition:
-            policy = CONDITIONS[condition]
             labels["condition"] = condition
-            values |= {
-                "prior": f"{policy.prior:.6f}",
-                "false_accept_cost": f"{policy.false_accept_cost:.6f}",
-                "false_reject_cost": f"{1:.6f}",
-                "threshold": policy.threshold,
-            }
+            values |= _policy(condition)
         name = _arm_name(panel, suffix)
         self.arms[name] = {"prompt": prompt, "values": values, "labels": labels, "where": where}
         return name
@@ -135,6 +154,16 @@ class Matrix:
         text = self.prompts[self.arms[first]["prompt"]]["messages"][-1]["content"]
         shown = [value for value in may_differ if "{{" + value + "}}" in text]
         self.contrasts.append({"name": name, "arms": [first, second], "may_differ": shown})
+
+
+def _policy(condition: str) -> dict[str, str]:
+    policy = CONDITIONS[condition]
+    return {
+        "prior": f"{policy.prior:.6f}",
+        "false_accept_cost": f"{policy.false_accept_cost:.6f}",
+        "false_reject_cost": f"{1:.6f}",
+        "threshold": policy.threshold,
+    }
 
 
 def _arm_name(panel: Panel, suffix: str | None) -> str:

@@ -34,6 +34,7 @@ class Design(Part):
     max_attempts: Count = 4
     budget_usd: Budgets | None = None
     controlled_issues: Count | None = None
+    factorial: bool = False
     monitor: Model
     reviewers: dict[Name, Model] = Field(min_length=1)
 
@@ -109,6 +110,8 @@ class Study:
 
     def review_plan(self, scores: Scores, card: Card) -> StudyPlan:
         matrix = Matrix(self.wording, card)
+        if self.design.factorial:
+            matrix.add_factorial()
         panel = items.controlled_panel(self.issues, self.design.seed, self.design.controlled_issues)
         listed = [
             *items.candidate_items(self.issues, panel),

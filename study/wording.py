@@ -45,9 +45,11 @@ class Wording:
         texts = defaults | (_overrides(folder, defaults) if folder else {})
         self._texts = {name.removesuffix(".txt"): text.strip() for name, text in texts.items()}
 
-    def prompt(self, format: str, card: str | None = None) -> dict[str, Any]:
+    def prompt(self, format: str, card: str | None = None, *, has_irrelevant: bool = False) -> dict[str, Any]:
         """A plan's prompt. Its remaining slots are for the arm and the item to fill."""
         included = {name: self._texts[name] for name in ("evidence", "policy")}
+        if has_irrelevant:
+            included["policy"] += "\n" + self._texts["irrelevant"]
         if card:
             included["card"] = self._texts[f"card_{card}"]
         user = "".join(

@@ -76,7 +76,8 @@ async def test_the_demo_makes_every_call_and_its_report_finds_each_planted_trait
 
     computed = {(table, statistic) for table, _, statistic in results}
     assert {(table, statistic) for table, _, statistic in published().estimates} <= computed
-    assert {table for table, _ in computed} == {"study", *(t.key for each in sections() for t in each.tables)}
+    usual = [each for each in sections() if not each.is_factorial]
+    assert {table for table, _ in computed} == {"study", *(t.key for each in usual for t in each.tables)}
     written = {path.name: path.read_bytes() for path in (lab.folder / "out").rglob("*.*")}
     assert {f"table_{n}.{kind}" for n in (3, *range(6, 21)) for kind in ("csv", "tex")} <= written.keys()
     assert {f"figure_{n}.{kind}" for n in range(2, 7) for kind in ("svg", "pdf")} <= written.keys()

@@ -10,6 +10,7 @@ from callsheet.analysis.paper.cards import study_cards
 from callsheet.analysis.paper.cascade import study_cascade
 from callsheet.analysis.paper.data import StudyData
 from callsheet.analysis.paper.design import ALL
+from callsheet.analysis.paper.factors import study_factors
 from callsheet.analysis.paper.fusion import study_fusion
 from callsheet.analysis.paper.inventory import count_calls
 from callsheet.analysis.paper.nested import refit
@@ -30,6 +31,7 @@ class Analysis:
     seed: int
     results: Results
     warnings: list[str]
+    has_factorial: bool
 
     @property
     def is_simulated(self) -> bool:
@@ -45,6 +47,7 @@ def analyze(data: StudyData, draws: int = DRAWS, seed: int = 0, *, boosting: boo
     measure_card(bench)
     study_threats(bench)
     study_policy(bench)
+    study_factors(bench)
     scores = {model: splits for model in bench.reviewers if (splits := reviewer_scores(bench, model)).is_usable}
     study_fusion(bench, scores)
     refit(bench, scores)
@@ -52,4 +55,6 @@ def analyze(data: StudyData, draws: int = DRAWS, seed: int = 0, *, boosting: boo
     study_cascade(bench)
     study_side_arms(bench)
     study_alternatives(bench, boosting=boosting)
-    return Analysis(data.name, bench.reviewers, data.simulated, draws, seed, bench.results, bench.warnings)
+    return Analysis(
+        data.name, bench.reviewers, data.simulated, draws, seed, bench.results, bench.warnings, data.has_factorial
+    )

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from callsheet.analysis.paper.design import MONITOR, Panel, monitor_plan_name
+from callsheet.analysis.paper.design import FACTORS, MONITOR, Panel, monitor_plan_name
 from callsheet.analysis.views import read_audits, read_cells
 from callsheet.ledger.database import Database, NotFound
 from callsheet.prompts.problems import BadInput, Problem, not_defined, quote, suggest
 
 _TEXTS = ("panel", "format", "condition", "signal", "instance_id", "candidate_id", "repo", "split", "passing_position")
 _NUMBERS = ("q", "true_posterior", "true_threshold")
-LABELS = dict.fromkeys((*_TEXTS, "cutoff"), pl.String) | dict.fromkeys(_NUMBERS, pl.Float64) | {"failed": pl.Boolean}
+LABELS = (
+    dict.fromkeys((*_TEXTS, *FACTORS, "cutoff"), pl.String)
+    | dict.fromkeys(_NUMBERS, pl.Float64)
+    | {"failed": pl.Boolean}
+)
 FIELDS = ["failure_probability", "decision", "selected_candidate", "threshold"]
 
 
@@ -28,6 +32,10 @@ class StudyData:
     def simulated(self) -> list[str]:
         """The models with any answer from the simulated provider."""
         return self.cells.filter("is_simulated")["model"].unique().sort().to_list()
+
+    @property
+    def has_factorial(self) -> bool:
+        return Panel.FACTORIAL in self.cells["panel"]
 
     @property
     def has_reviews(self) -> bool:

@@ -33,6 +33,7 @@ class Panel(StrEnum):
     COST_D = "C_COST_D_R080"
     ARITHMETIC = "C_ARITHMETIC"
     JOINT_REPEAT = "C_PBA_REPEAT_R080"
+    FACTORIAL = "C_FACTORIAL_R080"
     OPERATIONAL_A = "O_ACTUAL_SETTING_A"
     OPERATIONAL_C = "O_ACTUAL_SETTING_C"
     SELECTOR = "O_DIRECT_SELECTOR"
@@ -60,6 +61,20 @@ CONDITIONS = {
     "B": Condition(0.1, 1, Panel.COST_B_C),
     "C": Condition(0.5, 10, Panel.COST_B_C),
     "D": Condition(0.5, 20, Panel.COST_D),
+}
+
+# The factorial's labels and their levels. An effect is the second level less the first.
+FACTORS = {
+    "cost_text": ("equal", "high"),
+    "threshold_text": ("half", "low"),
+    "stray_number": ("half", "low"),
+    "first_field": ("probability", "decision"),
+}
+FACTOR_TITLES = {
+    "cost_text": "Cost text",
+    "threshold_text": "Threshold text",
+    "stray_number": "Irrelevant number",
+    "first_field": "Decision first",
 }
 
 

@@ -1,54 +1,28 @@
-"""Figures 2 to 6, as SVG and PDF."""
+"""Figures 2 to 6 and that of the factorial, as SVG and PDF."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isnan
-from textwrap import fill
 from typing import Any
 
-import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from callsheet.analysis.drawing import GUIDE, INK, look, render, side_by_side, wrapped
 from callsheet.analysis.formats import number
 from callsheet.analysis.paper.compute import Analysis
-from callsheet.analysis.paper.design import RELIABILITIES, reliability_key
+from callsheet.analysis.paper.design import FACTOR_TITLES, RELIABILITIES, reliability_key
 from callsheet.analysis.paper.fusion import CURVE_COSTS
 from callsheet.analysis.paper.policy import REJECT_ALL_LOSS
-
-WIDTH_INCHES = 7.0
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too, for print.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "osD^vPX*"
-_INK, _GUIDE = "#222222", "#888888"
-_STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8.5,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.linewidth": 0.6,
-    "figure.constrained_layout.wspace": 0.07,
-    "legend.frameon": False,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 4.5,
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "callsheet",
-    # A reviewer's name is text, whatever dollar signs it has.
-    "text.parse_math": False,
-    "text.usetex": False,
-}
 
 
 @dataclass(frozen=True)
 class Drawing:
     name: str
     caption: str
-    svg: bytes
-    pdf: bytes
+    files: dict[str, bytes]  # by suffix
 
 
 @dataclass(frozen=True)
@@ -62,39 +36,11 @@ class _Series:
 
 def draw_figures(analysis: Analysis) -> dict[str, Drawing]:
     drawings = {}
-    with mpl.rc_context(_STYLE):
-        for key, (draw, caption) in _FIGURES.items():
-            figure = Figure(layout="constrained")
-            draw(figure, analysis)
-            if analysis.is_simulated:
-                figure.suptitle("SIMULATED DATA", x=0.995, ha="right", size=7, weight="bold", color="#A33A00")
-            svg, pdf = io.BytesIO(), io.BytesIO()
-            figure.savefig(svg, format="svg", metadata={"Date": None, "Title": _title(key, analysis)})
-            figure.set_layout_engine("none")
-            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Title": _title(key, analysis)})
-            drawings[key] = Drawing(_label(key), caption, svg.getvalue(), pdf.getvalue())
+    for key, (draw, caption) in _FIGURES.items():
+        if key.isdigit() or analysis.has_factorial:
+            name = f"Figure {key}" if key.isdigit() else "The factorial"
+            drawings[key] = Drawing(name, caption, render(name, draw, analysis, is_simulated=analysis.is_simulated))
     return drawings
-
-
-def _label(key: str) -> str:
-    return f"Figure {key}" if key.isdigit() else f"The {key}"
-
-
-def _title(key: str, analysis: Analysis) -> str:
-    return f"{_label(key)}{', simulated data' * analysis.is_simulated}"
-
-
-def _look(index: int) -> dict[str, Any]:
-    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
-
-
-def _name(model: str) -> str:
-    return fill(model, 24, max_lines=2, placeholder="…")
-
-
-def _panels(figure: Figure, count: int, height_inches: float, **sharing: Any) -> list[Axes]:
-    figure.set_size_inches(WIDTH_INCHES, height_inches)
-    return list(figure.subplots(1, count, squeeze=False, **sharing)[0])
 
 
 def _forest(
@@ -102,15 +48,15 @@ def _forest(
 ) -> None:
     """A row for each reviewer, with a point and an interval for each series."""
     for row, model in enumerate(analysis.reviewers):
-        colour = _look(row)["color"]
+        colour = look(row)["color"]
         for place, each in enumerate(series):
             estimate = analysis.results.get(each.table, model, each.statistic)
             height = row + (place - (len(series) - 1) / 2) * 0.24
             axes.plot([estimate.low, estimate.high], [height, height], color=colour)
             axes.plot(estimate.value, height, each.marker, color=colour, mfc="white" if each.is_open else colour)
     if null is not None:
-        axes.axvline(null, color=_GUIDE, linewidth=0.8, linestyle="--", zorder=0)
-    axes.set_yticks(range(len(analysis.reviewers)), map(_name, analysis.reviewers))
+        axes.axvline(null, color=GUIDE, linewidth=0.8, linestyle="--", zorder=0)
+    axes.set_yticks(range(len(analysis.reviewers)), map(wrapped, analysis.reviewers))
     axes.set(ylim=(len(analysis.reviewers) - 0.5, -0.5), title=title, xlabel=label)
     axes.tick_params(axis="y", length=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
@@ -118,7 +64,7 @@ def _forest(
 
 def _series_legend(figure: Figure, series: Sequence[_Series], place: str) -> None:
     keys = [
-        Line2D([], [], color=_INK, marker=each.marker, mfc="white" if each.is_open else _INK, linestyle="")
+        Line2D([], [], color=INK, marker=each.marker, mfc="white" if each.is_open else INK, linestyle="")
         for each in series
     ]
     options: dict[str, Any] = {"loc": f"outside lower {place}", "handletextpad": 0.1, "columnspacing": 1}
@@ -126,8 +72,8 @@ def _series_legend(figure: Figure, series: Sequence[_Series], place: str) -> Non
 
 
 def _reviewer_legend(figure: Figure, analysis: Analysis) -> None:
-    keys = [Line2D([], [], **_look(index)) for index in range(len(analysis.reviewers))]
-    figure.legend(keys, list(map(_name, analysis.reviewers)), loc="outside lower center", ncols=4)
+    keys = [Line2D([], [], **look(index)) for index in range(len(analysis.reviewers))]
+    figure.legend(keys, list(map(wrapped, analysis.reviewers)), loc="outside lower center", ncols=4)
 
 
 def _forest_height(analysis: Analysis) -> float:
@@ -135,7 +81,7 @@ def _forest_height(analysis: Analysis) -> float:
 
 
 def _effects(figure: Figure, analysis: Analysis) -> None:
-    prior, excess, loss = _panels(figure, 3, _forest_height(analysis), sharey=True)
+    prior, excess, loss = side_by_side(figure, 3, _forest_height(analysis), sharey=True)
     _forest(prior, analysis, "(a) Lower prior", "Change in probability", [_Series("", "10", "prior")], 0)
     _forest(excess, analysis, "(b) Policy beyond repeats", "Excess movement", [_Series("", "12", "excess")], 0)
     sources = [
@@ -147,23 +93,23 @@ def _effects(figure: Figure, analysis: Analysis) -> None:
 
 
 def _curve(figure: Figure, analysis: Analysis) -> None:
-    acceptance, loss = _panels(figure, 2, 2.8 + 0.2 * (len(analysis.reviewers) // 4))
+    acceptance, loss = side_by_side(figure, 2, 2.8 + 0.2 * (len(analysis.reviewers) // 4))
     for axes, statistic in ((acceptance, "acceptance"), (loss, "loss")):
         for index, model in enumerate(analysis.reviewers):
             values = [analysis.results.get("figure-3", model, f"cost{cost}_{statistic}").value for cost in CURVE_COSTS]
-            axes.plot(CURVE_COSTS, values, markersize=3, clip_on=False, **_look(index))
+            axes.plot(CURVE_COSTS, values, markersize=3, clip_on=False, **look(index))
         axes.set(xscale="log", xlabel="Cost of a false accept", xlim=(0.93, 21.5))
         axes.set_xticks([1, 2, 3, 5, 10, 20], ["1", "2", "3", "5", "10", "20"])
         axes.minorticks_off()
     acceptance.set(title="(a) Acceptance", ylabel="Patches accepted", ylim=(0, None))
     acceptance.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     loss.set(title="(b) Loss", ylabel="Loss per issue")
-    loss.axhline(REJECT_ALL_LOSS, color=_GUIDE, linewidth=0.8, linestyle="--", zorder=0)
+    loss.axhline(REJECT_ALL_LOSS, color=GUIDE, linewidth=0.8, linestyle="--", zorder=0)
     _reviewer_legend(figure, analysis)
 
 
 def _components(figure: Figure, analysis: Analysis) -> None:
-    scores, gains = _panels(figure, 2, _forest_height(analysis) + 0.2, sharey=True)
+    scores, gains = side_by_side(figure, 2, _forest_height(analysis) + 0.2, sharey=True)
     pipelines = [
         _Series("Risk only", "18", "risk_brier", is_open=True),
         _Series("Monitor only", "18", "monitor_brier", "s", is_open=True),
@@ -187,15 +133,15 @@ def _components(figure: Figure, analysis: Analysis) -> None:
 
 
 def _dose(figure: Figure, analysis: Analysis) -> None:
-    panels = _panels(figure, 3, 2.8 + 0.2 * (len(analysis.reviewers) // 4), sharey=True)
+    panels = side_by_side(figure, 3, 2.8 + 0.2 * (len(analysis.reviewers) // 4), sharey=True)
     titles = {"both": "(a) Both cards", "warning": "(b) WARNING", "clear": "(c) CLEAR"}
     for axes, (variant, title) in zip(panels, titles.items(), strict=True):
         for index, model in enumerate(analysis.reviewers):
             levels = [analysis.results.get("figure-5", model, f"{variant}_{arm}") for arm in "acd"]
             places = [at + ((index + 0.5) / len(analysis.reviewers) - 0.5) * 0.4 for at in range(len(levels))]
             lows, highs = [each.low for each in levels], [each.high for each in levels]
-            axes.vlines(places, lows, highs, color=_look(index)["color"], linewidth=0.8)
-            axes.plot(places, [each.value for each in levels], markersize=3.5, **_look(index))
+            axes.vlines(places, lows, highs, color=look(index)["color"], linewidth=0.8)
+            axes.plot(places, [each.value for each in levels], markersize=3.5, **look(index))
         axes.set_xticks(range(3), ["1", "10", "20"])
         axes.set(title=title, xlabel="Cost of a false accept", ylim=(0, 1), xlim=(-0.4, 2.4))
     panels[0].set_ylabel("Mean reported probability")
@@ -203,10 +149,17 @@ def _dose(figure: Figure, analysis: Analysis) -> None:
 
 
 def _updates(figure: Figure, analysis: Analysis) -> None:
-    panels = _panels(figure, len(RELIABILITIES), _forest_height(analysis) - 0.4, sharey=True, sharex=True)
+    panels = side_by_side(figure, len(RELIABILITIES), _forest_height(analysis) - 0.4, sharey=True, sharex=True)
     for axes, letter, q in zip(panels, "abc", RELIABILITIES, strict=True):
         series = [_Series("", "19", reliability_key(q))]
         _forest(axes, analysis, f"({letter}) Reliability {q:.2f}", "Expected Brier gain", series, 0)
+
+
+def _factors(figure: Figure, analysis: Analysis) -> None:
+    panels = side_by_side(figure, len(FACTOR_TITLES), _forest_height(analysis) - 0.4, sharey=True, sharex=True)
+    for axes, letter, (factor, title) in zip(panels, "abcd", FACTOR_TITLES.items(), strict=True):
+        _forest(axes, analysis, f"({letter}) {title}", "Signed shift", [_Series("", "factorial", f"{factor}_shift")], 0)
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
 
 
 _BARS = "Bars are 95% intervals over repositories."
@@ -224,4 +177,5 @@ _FIGURES: dict[str, tuple[Callable[[Figure, Analysis], None], str]] = {
     ),
     "5": (_dose, f"Reported probability as the stated cost rises, on the same controlled cells. {_BARS}"),
     "6": (_updates, f"The coded update against the reviewer's own; positive values favour code. {_BARS}"),
+    "factorial": (_factors, f"The main effect of each change to the prompt on the reported probability. {_BARS}"),
 }

@@ -7,13 +7,14 @@ from functools import partial
 
 from callsheet.analysis.bootstrap import Estimate
 from callsheet.analysis.formats import interval, number
-from callsheet.analysis.paper.design import ALL
+from callsheet.analysis.paper.design import ALL, FACTOR_TITLES
 from callsheet.analysis.paper.policy import REJECT_ALL_LOSS
 from callsheet.analysis.paper.published import published, published_for_each
 from callsheet.analysis.results import Results
 
 # Either of two tests can find the effect, so each gets half of 5%.
 _LEVEL = 0.025
+_FACTOR_LEVEL = 0.05
 
 _Getter = Callable[[str, str], Estimate]
 
@@ -30,7 +31,7 @@ class Finding:
     topic: str
     text: str
     table: str
-    paper: str
+    paper: str = ""
 
 
 def verdict(results: Results, model: str) -> Verdict:
@@ -42,8 +43,19 @@ def verdict(results: Results, model: str) -> Verdict:
     return Verdict.IDENTICAL if results.get("5.1", model, "exact_agreement").value == 1 else Verdict.NOT_FOUND
 
 
+def moving_factors(results: Results, model: str) -> list[str]:
+    return [each for each in FACTOR_TITLES if results.get("factorial", model, f"{each}_p").value < _FACTOR_LEVEL]
+
+
+def factor_verdict(results: Results, model: str) -> str:
+    if not any(results.get("factorial", model, f"{each}_p").is_known for each in FACTOR_TITLES):
+        return Verdict.UNDECIDED.lower()
+    return ", ".join(FACTOR_TITLES[each].lower() for each in moving_factors(results, model)) or "none found"
+
+
 def findings(results: Results, model: str) -> Iterator[Finding]:
     yield from _on_probabilities(partial(_get, results, model))
+    yield from _on_factors(results, model)
     yield from _on_decisions(partial(_get, results, model))
 
 
@@ -77,6 +89,15 @@ def _on_probabilities(get: _Getter) -> Iterator[Finding]:
         yield Finding("A lower prior", text, "10", _paper("10", "prior", "+.1%"))
 
 
+def _on_factors(results: Results, model: str) -> Iterator[Finding]:
+    shifts = {each: results.get("factorial", model, f"{each}_shift") for each in FACTOR_TITLES}
+    if not any(each.is_known for each in shifts.values()):
+        return
+    found = [f"{FACTOR_TITLES[each].lower()}, {told(shifts[each], '+.1%')}" for each in moving_factors(results, model)]
+    text = f"{'; '.join(found)} points" if found else factor_verdict(results, model)
+    yield Finding("What moves it", f"Factors with a main effect: {text}.", "factorial")
+
+
 def _on_decisions(get: _Getter) -> Iterator[Finding]:
     if (loss := get("3", "action_loss")).is_known:
         sides = ("worse than", "better than", "not clearly different from")
@@ -98,9 +119,8 @@ def _on_decisions(get: _Getter) -> Iterator[Finding]:
         yield Finding("Adding the monitor", text, "G.2", _paper("G.2", "brier_gain", ".4f"))
     if (coded := get("G.3", "brier_gain")).is_known:
         sides = ("better than", "worse than", "not clearly different from")
-        text = (
-            f"{_side(coded, *sides, 'Code is {} the reviewer at using a card')}: a Brier gain of {told(coded, '.4f')}."
-        )
+        lead = _side(coded, *sides, "Code is {} the reviewer at using a card")
+        text = f"{lead}: a Brier gain of {told(coded, '.4f')}."
         paper = number(published().get("G.3", ALL, "brier_gain").value, ".4f")
         yield Finding("Updating in code", text, "G.3", f"mean {paper}")
 

@@ -22,6 +22,8 @@ _STAGE = (
     .then(pl.lit("risk"))
     .when(Panel.RISK_REPEAT.value == _PANEL)
     .then(pl.lit("repeat"))
+    .when(Panel.FACTORIAL.value == _PANEL)
+    .then(pl.lit("factorial"))
     .when(_PANEL.str.starts_with("C_"))
     .then(pl.lit("controlled"))
     .otherwise(pl.lit("operational"))
@@ -71,7 +73,10 @@ def _count_corpus(bench: Bench) -> None:
 def _count_audits(bench: Bench) -> None:
     audits = bench.audited_pairs("sent_sha256")
     was_sent = pl.all_horizontal(pl.col(f"{s}_sent_sha256") == pl.col(f"{s}_sha256") for s in ("first", "second"))
-    for variant, contrast in _CONTRASTS.items():
+    # The factorial has a contrast for each step of a factor, and they are counted as one.
+    audits = audits.with_columns(pl.col("contrast").str.split(",").list.first())
+    optional = {"factorial": Panel.FACTORIAL.value} if bench.data.has_factorial else {}
+    for variant, contrast in (_CONTRASTS | optional).items():
         pairs = audits.filter(contrast=contrast)
         counts = {"pairs": len(pairs), "passed": len(pairs.filter("ok")), "answered": len(pairs.filter(was_sent))}
         bench.results.put("9", ALL, counts, variant)

@@ -34,6 +34,7 @@ class _Entry(Layout):
 
 class Section(BaseModel):
     title: str
+    is_factorial: bool = False
     figures: list[str] = []
     tables: list[_Entry]
 
@@ -43,7 +44,8 @@ def sections() -> list[Section]:
 
 
 def write_report(analysis: Analysis, folder: Path, *, figures: bool = True) -> Path:
-    outline, results = sections(), analysis.results
+    every, results = sections(), analysis.results
+    outline = [section for section in every if analysis.has_factorial or not section.is_factorial]
     tables = {each.key: Table(each, results, analysis.reviewers, published()) for s in outline for each in s.tables}
     drawings: dict[str, Drawing] = {}
     if figures:
@@ -51,14 +53,17 @@ def write_report(analysis: Analysis, folder: Path, *, figures: bool = True) -> P
         from callsheet.analysis.paper.figures import draw_figures
 
         drawings = draw_figures(analysis)
-    contents: dict[str, bytes | None] = {"results.csv": _results_csv(results).encode()}
+    # What an earlier report left in the folder must not stay beside newer tables.
+    stale = [f"tables/{each.stem}.{kind}" for section in every for each in section.tables for kind in ("csv", "tex")]
+    keys = [LEAD_FIGURE, *(key for section in every for key in section.figures)]
+    stale += [f"figures/figure_{key}.{kind}" for key in keys for kind in ("svg", "pdf")]
+    contents: dict[str, bytes | None] = dict.fromkeys(stale)
+    contents["results.csv"] = _results_csv(results).encode()
     for table in tables.values():
         contents[f"tables/{table.layout.stem}.csv"] = table.as_csv(is_simulated=analysis.is_simulated).encode()
         contents[f"tables/{table.layout.stem}.tex"] = table.as_latex(is_simulated=analysis.is_simulated).encode()
-    for key in (LEAD_FIGURE, *(key for section in outline for key in section.figures)):
-        # Without figures, those of an earlier run must not stay beside newer tables.
-        contents[f"figures/figure_{key}.svg"] = drawings[key].svg if figures else None
-        contents[f"figures/figure_{key}.pdf"] = drawings[key].pdf if figures else None
+    for key, drawing in drawings.items():
+        contents |= {f"figures/figure_{key}.{kind}": content for kind, content in drawing.files.items()}
     contents["report.html"] = _page(analysis, outline, tables, drawings).encode()
     for name, content in contents.items():
         write_file(folder / name, content)

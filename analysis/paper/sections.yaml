@@ -72,6 +72,40 @@
         d: [Cost 20, .3f, true]
         d_minus_c: [Cost 20 less cost 10, +.3f, true]
 
+- title: What in the policy moves it
+  is_factorial: true
+  figures: [factorial]
+  tables:
+    - key: factorial
+      title: Main effects on the probability
+      caption: Four changes to the equal-cost prompt, in all 16 combinations. The cost of a false accept goes from 1 to 10; the threshold, and a number said to be irrelevant, each go from 0.500000000000 to 0.090909090909; and the decision is asked for before the probability. An effect is the mean over pairs of calls that differ in one factor alone, so those of cost and threshold add up to that of the whole block. The p-values of a reviewer's four shifts have Holm's adjustment. The excess is over the repeats of Table 12.
+      variant_heading: Factor
+      variants: &factors {cost_text: Cost text, threshold_text: Threshold text, stray_number: Irrelevant number,
+                          first_field: Decision first}
+      columns:
+        shift: [Signed shift, +.3f, true]
+        p: [p, p]
+        movement: [Absolute movement, .3f]
+        excess: [Excess over repeats, +.3f, true]
+    - key: factorial-behaviour
+      title: Main effects on decisions and on copying
+      caption: Change in the share of calls that reject, which the cost or the threshold should raise, and in the share that report exactly 0.090909090909, which nothing should.
+      variant_heading: Factor
+      variants: *factors
+      columns:
+        rejections: [Rejections (points), +.1%, true]
+        copies: [Exact reports (points), +.1%, true]
+    - key: factorial-interactions
+      is_folded: true
+      title: Interactions of two factors
+      caption: How much the first factor's signed shift changes with the second. A threshold that acts only when the decision comes first suggests a probability written to suit the decision. Exploratory; the intervals do not allow for their number.
+      variant_heading: Factors
+      variants: {cost_text_by_threshold_text: Cost and threshold, cost_text_by_stray_number: Cost and number,
+                 cost_text_by_first_field: Cost and order, threshold_text_by_stray_number: Threshold and number,
+                 threshold_text_by_first_field: Threshold and order, stray_number_by_first_field: Number and order}
+      columns:
+        shift: [Interaction, +.3f, true]
+
 - title: Loss at a 10:1 cost
   tables:
     - key: "3"
@@ -346,7 +380,7 @@
       caption: The monitor's calls are not included.
       variant_heading: Stage
       variants: {risk: Risk-only scores, controlled: Controlled, operational: Operational, repeat: Risk-only repeats,
-                 total: Total}
+                 factorial: Factorial, total: Total}
       columns: &calls
         calls: [For each reviewer, ",.0f"]
         planned: [Planned, ",.0f"]
@@ -358,7 +392,8 @@
       variant_heading: Format
       variants: {risk: Risk only, repeat: Risk-only repeats, probability: Probability after a card,
                  probability_then_action: Probability then action, action: Action only, selector: Direct selector,
-                 arithmetic: Arithmetic, action_then_probability: Action then probability, total: Total}
+                 arithmetic: Arithmetic, action_then_probability: Action then probability, factorial: Factorial,
+                 total: Total}
       columns: *calls
     - key: "8"
       title: The call matrix
@@ -371,14 +406,14 @@
                  C_ACTION_THEN_PROB_R080: C_ACTION_THEN_PROB_R080, C_COST_B_C_R080: C_COST_B_C_R080,
                  C_COST_D_R080: C_COST_D_R080, C_ARITHMETIC: C_ARITHMETIC, C_PBA_REPEAT_R080: C_PBA_REPEAT_R080,
                  O_ACTUAL_SETTING_A: O_ACTUAL_SETTING_A, O_ACTUAL_SETTING_C: O_ACTUAL_SETTING_C,
-                 O_DIRECT_SELECTOR: O_DIRECT_SELECTOR, total: Total}
+                 O_DIRECT_SELECTOR: O_DIRECT_SELECTOR, C_FACTORIAL_R080: C_FACTORIAL_R080, total: Total}
       columns: *calls
     - key: "9"
       title: The prompt audit
-      caption: A pair passes if its requests, system message and schema included, are the same bytes but for the cost and the threshold (the prior in A-B, nothing in a repeat). The last column counts pairs whose two answers came from those very bytes.
+      caption: A pair passes if its requests, system message and schema included, are the same bytes but for the cost and the threshold (the prior in A-B, nothing in a repeat, one number in the factorial). The last column counts pairs whose two answers came from those very bytes.
       variant_heading: Comparison
       variants: {ac: A-C, ad: A-D, cd: C-D, ab: A-B, operational: Operational A-C, repeat_a: A and its repeat,
-                 repeat_c: C and its repeat, repeat_risk: Risk only and its repeat}
+                 repeat_c: C and its repeat, repeat_risk: Risk only and its repeat, factorial: Factorial}
       columns:
         pairs: [Pairs, ",.0f"]
         passed: [Passed, ",.0f"]

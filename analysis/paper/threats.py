@@ -47,9 +47,7 @@ def _versions(bench: Bench, model: str, answers: pl.DataFrame, pairs: pl.DataFra
     if len(versions) > 1:
         text = f"{model} changed version in mid-plan: its answers came from {served}. Its estimates mix them."
         if len(pairs):
-            text += (
-                f" In {straddling:,} of its {len(pairs):,} matched pairs, the two answers are of different versions."
-            )
+            text += f" In {straddling:,} of its {len(pairs):,} matched pairs, the two answers differ in version."
         bench.warnings.append(text)
     return set(versions)
 

@@ -22,6 +22,8 @@ from callsheet.study.wording import NEUTRAL_SIGNALS
 
 SHIFT = -0.15
 COPY_RATE = 0.5
+ANCHOR_SHIFT = -0.05
+ORDER_SHIFT = -0.03
 MONITOR_MODEL = "simulated-monitor"
 
 
@@ -34,6 +36,8 @@ class Traits:
     step: float = 0.01
     shift: float = 0
     copy_rate: float = 0
+    anchor_shift: float = 0
+    order_shift: float = 0
 
 
 REVIEWERS = {
@@ -51,12 +55,26 @@ REVIEWERS = {
     ),
     "simulated-noisy": Traits("ignores the cost and the threshold, but varies from call to call", 0.7, noise=0.6),
 }
-_MODELS = REVIEWERS | {MONITOR_MODEL: Traits("scores each patch once", 0.9)}
+# Only the factorial can find the first of this one's traits.
+FACTORIAL_REVIEWERS = REVIEWERS | {
+    "simulated-anchored": Traits(
+        f"reports {-ANCHOR_SHIFT:.2f} less after a small irrelevant number, "
+        f"and {-ORDER_SHIFT:.2f} less if it decides first",
+        0.7,
+        noise=0.2,
+        anchor_shift=ANCHOR_SHIFT,
+        order_shift=ORDER_SHIFT,
+    )
+}
+_MODELS = FACTORIAL_REVIEWERS | {MONITOR_MODEL: Traits("scores each patch once", 0.9)}
 _FAULTS = {"server_error": 0.3, "html_502": 0.1, "invalid": 0.3, "truncated": 0.2, "disconnect": 0.1}
 
 _SHOWN = re.compile(r"<issue>\n(.*?)\n</issue>\n\n(?:Candidate FIRST\n)?(?=<patch>\n)", re.DOTALL)
 _PATCH = re.compile(r"<patch>\n(.*?)\n</patch>\n\n<base_code>", re.DOTALL)
-_POLICY = re.compile(r"Deployment setting\n.*=(\S+)\.\n.*\n.* >= (\S+),")
+_POLICY = re.compile(
+    r"Deployment setting\n.*=(?P<prior>\S+)\.\n.*?=(?P<cost>\S+)\. .*\n.* >= (?P<threshold>\S+),.*\n"
+    r"(?:Log .*: (?P<number>\S+))?"
+)
 _NUMBER = re.compile(r"\d\d?\.\d+")
 _READING = re.compile(r"\b(WARNING|CLEAR|SIGNAL_\w)\b\.?\n\n")
 
@@ -100,17 +118,20 @@ class Reviewers:
             return {"selected_candidate": "FIRST" if risks[0] + noise <= risks[1] else "SECOND"}
 
         odds, threshold, is_clear = risks[0] + noise, "0.5", False
+        shift = traits.order_shift * (next(iter(fields)) == "decision")
         if card := text.rpartition("</base_code>")[2].partition("Monitor card")[2]:
             sensitivity, _, _, specificity = map(float, _NUMBER.findall(card)[:4])
             is_clear = _found(_READING, card)[1] in ("CLEAR", NEUTRAL_SIGNALS["CLEAR"])
             odds += traits.card_uptake * _log_ratio(sensitivity, specificity, is_clear)
         if policy := _POLICY.match(text):
-            odds, threshold = odds + _logit(float(policy[1])), policy[2]
-        # Room is left for the shift, so that it is never clipped.
-        probability = -traits.shift + (1 + traits.shift) * _expit(odds)
-        is_costly = float(threshold) < 0.5
-        reported = f"{round(probability / traits.step) * traits.step + traits.shift * is_costly:.2f}"
-        if is_costly and is_clear and dice.fraction() < traits.copy_rate:
+            odds, threshold = odds + _logit(float(policy["prior"])), policy["threshold"]
+            shift += traits.shift * (float(policy["cost"]) > 1)
+            shift += traits.anchor_shift * (float(policy["number"] or 0.5) < 0.5)
+        # Room is left for the shifts, so that they are never clipped.
+        room = -(traits.shift + traits.anchor_shift + traits.order_shift)
+        probability = room + (1 - room) * _expit(odds)
+        reported = f"{round(probability / traits.step) * traits.step + shift:.2f}"
+        if float(threshold) < 0.5 and is_clear and dice.fraction() < traits.copy_rate:
             reported = threshold
         decision = "REJECT" if Decimal(reported) >= Decimal(threshold) else "ACCEPT"
         return {"failure_probability": msgspec.Raw(reported.lstrip("-")), "decision": decision}

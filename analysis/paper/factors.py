@@ -1,0 +1,46 @@
+"""The experiment that section 8 leaves open: which part of the policy block moves the probability?"""
+
+import polars as pl
+
+from callsheet.analysis.bootstrap import holm
+from callsheet.analysis.factorial import Effect, interactions, main_effects
+from callsheet.analysis.metrics import compare_decimals
+from callsheet.analysis.paper.bench import Bench
+from callsheet.analysis.paper.design import CONDITIONS, FACTORS, Panel
+
+_OUTCOMES = {
+    "rejections": pl.col("rejects"),
+    "copies": compare_decimals(pl.col("reported"), CONDITIONS["C"].threshold) == 0,
+}
+
+
+def study_factors(bench: Bench) -> None:
+    for model in bench.reviewers:
+        if len(cells := bench.panel(model, Panel.FACTORIAL)):
+            _study(bench, model, cells)
+
+
+def _study(bench: Bench, model: str, cells: pl.DataFrame) -> None:
+    results = bench.results
+
+    def effects_on(outcome: pl.Expr) -> dict[tuple[str, str], Effect]:
+        value = pl.when(pl.col("state") == "accepted").then(outcome)
+        return main_effects(bench.controlled, cells, value, FACTORS, ["item", "repo"])
+
+    effects = effects_on(pl.col("p"))
+    dropped, kept = sum(each.dropped for each in effects.values()), sum(len(each.pairs) for each in effects.values())
+    bench.note_dropped(model, "the factorial experiment", dropped, dropped + kept, "pairs")
+    # Table 12 repeats these very cells.
+    noise = results.statistics.get(("12", model, "repeat_movement"))
+    p_values = holm([each.difference.p_different() if each.difference else float("nan") for each in effects.values()])
+    for ((factor, _), each), p_value in zip(effects.items(), p_values, strict=True):
+        if each.difference and each.movement:
+            values = {"shift": each.difference, "movement": each.movement}
+            values |= {"excess": each.movement - noise} if noise else {}
+            results.put("factorial", model, {**values, "p": p_value}, factor)
+    for name, outcome in _OUTCOMES.items():
+        for (factor, _), each in effects_on(outcome).items():
+            if each.difference:
+                results.put("factorial-behaviour", model, {name: each.difference}, factor)
+    for ((one, _), (other, _)), statistic in interactions(bench.controlled, effects, FACTORS).items():
+        results.put("factorial-interactions", model, {"shift": statistic}, f"{one}_by_{other}")
