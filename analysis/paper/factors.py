@@ -18,6 +18,15 @@ def study_factors(bench: Bench) -> None:
     for model in bench.reviewers:
         if len(cells := bench.panel(model, Panel.FACTORIAL)):
             _study(bench, model, cells)
+    # The report names the factors of every reviewer, so all of these tests are one family.
+    shifts = {
+        (model, factor): shift
+        for model in bench.reviewers
+        for factor in FACTORS
+        if (shift := bench.results.statistics.get(("factorial", model, f"{factor}_shift")))
+    }
+    for (model, factor), p_value in zip(shifts, holm([each.p_different() for each in shifts.values()]), strict=True):
+        bench.results.put("factorial", model, {"p": p_value}, factor)
 
 
 def _study(bench: Bench, model: str, cells: pl.DataFrame) -> None:
@@ -32,12 +41,11 @@ def _study(bench: Bench, model: str, cells: pl.DataFrame) -> None:
     bench.note_dropped(model, "the factorial experiment", dropped, dropped + kept, "pairs")
     # Table 12 repeats these very cells.
     noise = results.statistics.get(("12", model, "repeat_movement"))
-    p_values = holm([each.difference.p_different() if each.difference else float("nan") for each in effects.values()])
-    for ((factor, _), each), p_value in zip(effects.items(), p_values, strict=True):
+    for (factor, _), each in effects.items():
         if each.difference and each.movement:
             values = {"shift": each.difference, "movement": each.movement}
             values |= {"excess": each.movement - noise} if noise else {}
-            results.put("factorial", model, {**values, "p": p_value}, factor)
+            results.put("factorial", model, values, factor)
     for name, outcome in _OUTCOMES.items():
         for (factor, _), each in effects_on(outcome).items():
             if each.difference:

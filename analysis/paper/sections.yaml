@@ -78,7 +78,7 @@
   tables:
     - key: factorial
       title: Main effects on the probability
-      caption: Four changes to the equal-cost prompt, in all 16 combinations. The cost of a false accept goes from 1 to 10; the threshold, and a number said to be irrelevant, each go from 0.500000000000 to 0.090909090909; and the decision is asked for before the probability. An effect is the mean over pairs of calls that differ in one factor alone, so those of cost and threshold add up to that of the whole block. The p-values of a reviewer's four shifts have Holm's adjustment. The excess is over the repeats of Table 12.
+      caption: Four changes to the equal-cost prompt, in all 16 combinations. The cost of a false accept goes from 1 to 10; the threshold, and a number said to be irrelevant, each go from 0.500000000000 to 0.090909090909; and the decision is asked for before the probability. An effect is the mean over pairs of calls that differ in one factor alone, so those of cost and threshold add up to that of the whole block. The p-values of the shifts have Holm's adjustment for the whole table. A reviewer's four excesses share one baseline, the repeats of Table 12.
       variant_heading: Factor
       variants: &factors {cost_text: Cost text, threshold_text: Threshold text, stray_number: Irrelevant number,
                           first_field: Decision first}
