@@ -34,7 +34,7 @@ def decision_loss(rejects: pl.Expr, event: pl.Expr, false_accept_cost: float) ->
     return (~rejects & event).cast(pl.Float64) * false_accept_cost + (rejects & ~event).cast(pl.Float64)
 
 
-def cost_threshold(false_accept_cost: float, false_reject_cost: float = 1) -> str:
+def cost_threshold(false_accept_cost: float | Decimal, false_reject_cost: float | Decimal = 1) -> str:
     """The probability from which rejecting is the cheaper act, as a prompt prints it."""
     accept, reject = Decimal(str(false_accept_cost)), Decimal(str(false_reject_cost))
     return f"{reject / (accept + reject):.{THRESHOLD_DECIMALS}f}"

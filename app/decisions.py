@@ -1,5 +1,93 @@
 """The review gate over REST."""
 
-from fastapi import APIRouter
+import io
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from pydantic import BaseModel
+
+from callsheet.app.problems import MEDIA_TYPE, ProblemDetails, problem
+from callsheet.app.state import Ledger, Providers
+from callsheet.ledger.pipelines import PipelineVersion, list_pipelines
+from callsheet.prompts.documents import read_document
+from callsheet.prompts.limits import MAX_REQUEST_BYTES, MB
+from callsheet.prompts.problems import Problem, TooLarge
+from callsheet.study.corpus.records import parsed
+from callsheet.study.gate.deciding import Gate
+from callsheet.study.gate.messages import STATUSES, Decision, PipelineUsed, Question, Undecided
+from callsheet.study.gate.pipeline import Frozen
+from callsheet.study.gate.shelf import fetch, shelve
 
 router = APIRouter(tags=["decisions"])
+
+
+class Pipelines(BaseModel):
+    items: list[PipelineVersion]
+
+
+def _body_of(schema: dict[str, Any]) -> dict[str, Any]:
+    """Bodies are read by hand, to bound their size and keep their numbers as typed, so OpenAPI must be told."""
+    definitions = schema.pop("$defs", {})
+
+    def inlined(part: Any) -> Any:
+        if isinstance(part, dict):
+            reference = part.get("$ref", "").rpartition("/")[2]
+            return inlined(definitions[reference]) if reference else {key: inlined(each) for key, each in part.items()}
+        return [inlined(each) for each in part] if isinstance(part, list) else part
+
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": inlined(schema)}}}}
+
+
+@router.post(
+    "/decisions",
+    response_model=Decision,
+    openapi_extra=_body_of(Question.model_json_schema()),
+    responses={"5XX": {"model": ProblemDetails, "description": f"No decision, as {MEDIA_TYPE}"}},
+)
+async def decide(request: Request, database: Ledger, providers: Providers) -> Decision | Response:
+    """Waits for the calls. ACCEPT and REJECT are both 200. Safe to repeat: no answered call is made again."""
+    if not hasattr(request.app.state, "gate"):
+        request.app.state.gate = Gate(database, providers)
+    gate: Gate = request.app.state.gate
+    try:
+        return await gate.decide(parsed(Question, await _json(request), "body"))
+    except Undecided as error:
+        return problem(STATUSES[error.obstacle], str(error), error.problems, {"Callsheet-Obstacle": error.obstacle})
+
+
+@router.get("/pipelines")
+async def get_pipelines(database: Ledger) -> Pipelines:
+    return Pipelines(items=await list_pipelines(database))
+
+
+@router.post(
+    "/pipelines",
+    status_code=201,
+    openapi_extra=_body_of({"type": "object"}),
+    responses={200: {"description": "The latest version is this one", "model": PipelineUsed}},
+)
+async def import_pipeline(request: Request, response: Response, database: Ledger) -> PipelineUsed:
+    """Stores an exported pipeline as the next version of its name."""
+    frozen, is_new = await shelve(database, Frozen.of(await _json(request), "body"))
+    response.status_code = 201 if is_new else 200
+    return PipelineUsed(name=frozen.pipeline.name, version=frozen.version, sha256=frozen.sha256)
+
+
+@router.get("/pipelines/{reference}", response_model=dict[str, Any])
+async def export_pipeline(reference: str, database: Ledger) -> Response:
+    """NAME for the latest version, or NAME@VERSION."""
+    return Response((await fetch(database, reference)).file, media_type="application/json")
+
+
+async def _json(request: Request) -> object:
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "set Content-Type to application/json")
+    # Ignoring `?false_accept_cost=10` would accept what the caller meant to reject.
+    if request.query_params:
+        raise HTTPException(422, "this route takes no query parameters; put them in the body")
+    body = bytearray()
+    async for block in request.stream():
+        body += block
+        if len(body) > MAX_REQUEST_BYTES:
+            raise TooLarge([Problem("body", f"may have {MAX_REQUEST_BYTES // MB} MB")])
+    return read_document(io.BytesIO(body), "json", "body")

@@ -1,5 +1,151 @@
 """The review gate's commands."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from callsheet.ledger.database import Database
+    from callsheet.study.gate.pipeline import Frozen
 
 commands = typer.Typer()
+pipelines = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The review gate's frozen pipelines.")
+commands.add_typer(pipelines, name="pipeline")
+
+_REFERENCE = "NAME, NAME@VERSION or a .json file.  [default: the ledger's only one]"
+Reference = Annotated[str | None, Argument(metavar="[PIPELINE]", help=_REFERENCE)]
+OutFile = Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Write the pipeline to this .json file.")]
+
+
+@commands.command()
+def decide(
+    issue: Annotated[Path | None, Option(metavar="FILE", help="The issue's text; - for standard input.")] = None,
+    issue_text: Annotated[str | None, Option(metavar="TEXT", help="Instead of --issue.")] = None,
+    diffs: Annotated[
+        list[Path] | None, Option("--diff", metavar="FILE", help="A candidate; - for standard input. Repeatable.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None, Option("--range", metavar="A...B", help="A candidate, as `git diff` takes it. Repeatable.")
+    ] = None,
+    repo: Annotated[Path | None, Option(metavar="DIR", help="The git repository.  [default: .]")] = None,
+    base: Annotated[
+        str | None, Option(metavar="REV", help="Cut each --diff's base code from this commit.  [with --repo: HEAD]")
+    ] = None,
+    context: Annotated[Path | None, Option(metavar="FILE", help="Base code for --diff, if you have no clone.")] = None,
+    pipeline: Annotated[str | None, Option("--pipeline", "-p", metavar="PIPELINE", help=_REFERENCE)] = None,
+    false_accept_cost: Annotated[str, Option(metavar="NUMBER", help="Of accepting a patch that fails.")] = "1",
+    false_reject_cost: Annotated[str, Option(metavar="NUMBER", help="Of rejecting a patch that passes.")] = "1",
+    base_rate: Annotated[
+        str | None, Option(metavar="NUMBER", help="The share of your patches that fail.  [default: the study's, 0.5]")
+    ] = None,
+    budget_usd: Annotated[str | None, Option(metavar="NUMBER", help="A cap on all of the decision's calls.")] = None,
+    timeout_s: Annotated[
+        float | None, Option("--timeout", metavar="SECONDS", help="For the whole decision.  [default: 600]")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the decision as JSON.")] = False,
+    print_request: Annotated[bool, Option("--print-request", help="Only print the body for POST /decisions.")] = False,
+) -> None:
+    """Accept or reject a patch, or pick one of several. Needs no service.
+
+    Exit codes: 0 ACCEPT, 1 REJECT, 2 bad input, 3 a call gave no answer, 4 no database.
+    """
+    from functools import partial
+
+    from callsheet.cli.deciding import Given, conclude, print_question, run_decision
+    from callsheet.cli.harness import execute
+
+    terms = {"false_accept_cost": false_accept_cost, "false_reject_cost": false_reject_cost, "base_rate": base_rate}
+    limits = {"budget_usd": budget_usd, "timeout_s": timeout_s}
+    given = Given(issue, issue_text, diffs or [], ranges or [], repo, base, context, pipeline, terms | limits)
+    if print_request:
+        execute(partial(print_question, given))
+    else:
+        conclude(execute(partial(run_decision, given)), as_json=as_json)
+
+
+def fit(
+    name: Annotated[str, Argument(metavar="NAME", help="The study's name.")],
+    reviewer: Annotated[
+        str | None, Option(metavar="NAME", help="By default the one whose pipeline is best on calibration data.")
+    ] = None,
+    pipeline: Annotated[str | None, Option("--as", metavar="NAME", help="By default the study's name.")] = None,
+    max_characters: Annotated[
+        int | None,
+        Option(min=1, max=4_000_000, help="Of a decision's issue, diff and base code.  [default: 80000]"),
+    ] = None,
+    out: OutFile = None,
+) -> None:
+    """Freeze a pipeline for `callsheet decide` from a study's calibration splits. Makes no call."""
+    from callsheet.cli.gate_reports import say_stored, show_pipeline
+    from callsheet.cli.harness import on_ledger
+    from callsheet.study.gate import fitting
+    from callsheet.study.gate.shelf import shelve
+
+    async def action(database: "Database") -> None:
+        frozen = fitting.fit(await fitting.Finished.read(database, name), pipeline, reviewer, max_characters)
+        if out:
+            _write(out, frozen)
+        frozen, is_new = await shelve(database, frozen)
+        show_pipeline(frozen)
+        say_stored(frozen, is_new)
+
+    on_ledger(action)
+
+
+@pipelines.command("list")
+def list_versions() -> None:
+    """List every version in the ledger."""
+    from callsheet.cli.harness import on_ledger
+    from callsheet.cli.terminal import show_table
+    from callsheet.ledger.pipelines import list_pipelines
+
+    rows = [(each.name, each.version, f"{each.created_at:%Y-%m-%d %H:%M} UTC") for each in on_ledger(list_pipelines)]
+    show_table(["pipeline", "version", "stored"], rows)
+
+
+@pipelines.command()
+def show(pipeline: Reference = None) -> None:
+    """Show a pipeline's models, coefficients and held-out quality."""
+    from callsheet.cli.gate_reports import show_pipeline
+    from callsheet.cli.harness import execute
+    from callsheet.gate import load_pipeline
+
+    show_pipeline(execute(lambda settings: load_pipeline(settings, pipeline)))
+
+
+@pipelines.command()
+def export(pipeline: Reference = None, out: OutFile = None) -> None:
+    """Write a pipeline as one JSON file, or print it."""
+    import sys
+
+    from callsheet.cli.harness import execute, explaining_errors
+    from callsheet.gate import load_pipeline
+
+    frozen = execute(lambda settings: load_pipeline(settings, pipeline))
+    with explaining_errors():
+        if out:
+            _write(out, frozen)
+        else:
+            sys.stdout.buffer.write(frozen.file)
+
+
+@pipelines.command("import")
+def import_file(file: Annotated[Path, Argument(metavar="FILE", help="An exported pipeline.")]) -> None:
+    """Store a pipeline's file as the next version of its name."""
+    from callsheet.cli.gate_reports import say_stored
+    from callsheet.cli.harness import on_ledger
+    from callsheet.study.gate.pipeline import Frozen
+    from callsheet.study.gate.shelf import shelve
+
+    say_stored(*on_ledger(lambda database: shelve(database, Frozen.read(file))))
+
+
+def _write(path: Path, frozen: "Frozen") -> None:
+    from callsheet.analysis.output import write_file
+    from callsheet.prompts.problems import BadInput, Problem
+
+    if path.suffix.lower() != ".json":
+        raise BadInput([Problem(str(path), "the file name must end in .json")])
+    write_file(path, frozen.file)

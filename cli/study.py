@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from callsheet.cli.analyze import ReportFolder, Seed, report_folder
+from callsheet.cli.gate import fit
 
 if TYPE_CHECKING:
     from callsheet.settings import Settings
@@ -148,6 +149,9 @@ def run(file: StudyFile, out: ReportFolder = None) -> None:
             return await run_stages(broker, given, report_folder(given.design.name, out))
 
     conclude(execute(command))
+
+
+study.command()(fit)
 
 
 def demo(

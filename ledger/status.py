@@ -23,6 +23,7 @@ SQL = statements("status")
 PlanState = Literal["running", "paused", "completed", "cancelled"]
 _NOTABLE_HOLD_S = 5
 _ON_REQUEST = "paused on request"
+_NO_WORKER = "no worker can serve"
 
 
 class CellCounts(BaseModel):
@@ -75,6 +76,10 @@ class PlanStatus(BaseModel):
     @property
     def is_paused_on_request(self) -> bool:
         return self.paused_reason == _ON_REQUEST
+
+    @property
+    def lacks_a_worker(self) -> bool:
+        return any(notice.startswith(_NO_WORKER) for notice in self.notices)
 
 
 class Failure(BaseModel):
@@ -218,7 +223,7 @@ def _notice(lane: asyncpg.Record) -> str | None:
     if lane["rejection"] is not None:
         return f"{model} is paused, as it rejects one request after another: {lane['rejection']}"
     if not lane["has_worker"]:
-        return f"no worker can serve {provider} at {lane['base_url']}"
+        return f"{_NO_WORKER} {provider} at {lane['base_url']}"
     if gauge := decode_quota(lane["quota"]).gauges.get(lane["model"]):
         if gauge.probes:
             return f"{model} is not answering and is being probed: {gauge.health.last_error}"

@@ -12,18 +12,25 @@ from callsheet.analysis.paper.scores import Splits, issue_credits
 _RISK, _CREDIT, _IS_RIGHT = pl.col("p_risk"), pl.col("credit"), pl.col("is_right")
 
 
-def study_cascade(bench: Bench) -> None:
-    mean, results = bench.held_out.mean, bench.results
-    scores = {
+def risk_scores(bench: Bench) -> dict[str, Splits]:
+    return {
         model: Splits.of(
             bench.matched(model, "the cascade (Table 20)", ISSUES, {"risk": bench.panel(model, *RISK_PANELS)})
         )
         for model in bench.reviewers
     }
+
+
+def choose_comparator(scores: dict[str, Splits]) -> str | None:
     calibrations = {model: splits.calibration for model, splits in scores.items() if len(splits.calibration)}
-    if not calibrations:
+    return min(calibrations, key=lambda model: _standing(calibrations[model]), default=None)
+
+
+def study_cascade(bench: Bench) -> None:
+    mean, results = bench.held_out.mean, bench.results
+    scores = risk_scores(bench)
+    if (comparator := choose_comparator(scores)) is None:
         return
-    comparator = min(calibrations, key=lambda model: _standing(calibrations[model]))
     choices = {model: _choices(bench, model) for model in bench.reviewers}
     for model, splits in scores.items():
         if len(choices[model]):

@@ -1,0 +1,45 @@
+"""The review gate in this process, with a worker of its own."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from callsheet.broker import Broker, open_ledger
+from callsheet.ledger.database import Database
+from callsheet.providers.config import Provider
+from callsheet.settings import Settings
+from callsheet.study.gate.deciding import Gate
+from callsheet.study.gate.messages import Decision, Question
+from callsheet.study.gate.pipeline import Frozen
+from callsheet.study.gate.shelf import fetch
+from callsheet.workers.worker import Worker
+
+
+def pipeline_file(pipeline: str | Path | None) -> Frozen | None:
+    """None if the pipeline is to be found in the ledger."""
+    if isinstance(pipeline, Path) or (pipeline and (pipeline.lower().endswith(".json") or "/" in pipeline)):
+        return Frozen.read(Path(pipeline).expanduser())
+    return None
+
+
+async def load_pipeline(settings: Settings, pipeline: str | None) -> Frozen:
+    """A file needs no database."""
+    if frozen := pipeline_file(pipeline):
+        return frozen
+    async with open_ledger(settings) as database:
+        return await fetch(database, pipeline)
+
+
+async def decide(broker: Broker, question: Question, frozen: Frozen | None = None) -> Decision:
+    return await Gate(broker.database, broker.providers, partial(_work, broker.database)).decide(question, frozen)
+
+
+async def _work(database: Database, plan_id: int, providers: Mapping[str, Provider]) -> None:
+    worker = Worker(database, providers, plan_id)
+    async with worker.working() as ended:
+        try:
+            await asyncio.shield(ended)
+        finally:
+            # A call is still in flight only if the time is up or the user has interrupted.
+            worker.abandon()

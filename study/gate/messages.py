@@ -1,0 +1,146 @@
+"""What the gate is asked, and what it answers."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, PlainSerializer, model_validator
+
+from callsheet.prompts.plan import Name, Part, Usd
+from callsheet.prompts.problems import Problem, quote
+from callsheet.providers.outcomes import Outcome
+from callsheet.study.corpus.paired import Context, Prose
+from callsheet.study.gate.rule import Action
+
+MAX_CANDIDATES = 20
+TIMEOUT_S = 600
+
+Cost = Annotated[Decimal, Field(gt=0, le=10**9, decimal_places=12)]
+# A number in JSON, where twelve decimals come through a float unchanged.
+Exact = Annotated[Decimal, PlainSerializer(float, return_type=float, when_used="json")]
+
+
+class Patch(Part):
+    id: Name | None = Field(None, description="By default its place in the list, from 1")
+    diff: Prose
+    context: Context | None = Field(None, description="The base code around the changes, as excerpts or as text")
+
+
+class Question(Part):
+    pipeline: str | dict[str, Any] | None = Field(
+        None, description="NAME, NAME@VERSION or an exported pipeline; by default the ledger's only one"
+    )
+    issue: Prose
+    diff: Prose | None = Field(None, description="A unified diff; give this or `candidates`")
+    context: Context | None = Field(None, description="The base code around the changes of `diff`")
+    candidates: Annotated[list[Patch], Field(min_length=1, max_length=MAX_CANDIDATES)] | None = None
+    false_accept_cost: Cost = Decimal(1)
+    false_reject_cost: Cost = Decimal(1)
+    base_rate: Annotated[Decimal, Field(gt=0, lt=1, decimal_places=12)] | None = Field(
+        None, description="The share of your patches that fail; by default the study's, 0.5"
+    )
+    budget_usd: Annotated[Usd, Field(gt=0)] | None = Field(None, description="A cap on all of the decision's calls")
+    timeout_s: Annotated[float, Field(gt=0, le=86_400)] = TIMEOUT_S
+
+    @model_validator(mode="after")
+    def _has_patches(self) -> Self:
+        if (self.diff is None) == (self.candidates is None):
+            raise ValueError("give either `diff` or `candidates`")
+        if self.candidates and self.context is not None:
+            raise ValueError("with `candidates`, each has its own `context`")
+        ids = [key for key, _ in self.patches()]
+        for key in (each for each in ids if ids.count(each) > 1):
+            raise ValueError(f"the candidate {quote(key)} is given twice")
+        return self
+
+    def patches(self) -> list[tuple[str, Patch]]:
+        listed = self.candidates or [Patch(diff=self.diff or "", context=self.context)]
+        return [(each.id or str(number), each) for number, each in enumerate(listed, 1)]
+
+
+class Attempt(BaseModel):
+    attempt_id: int
+    plan: str
+    role: str
+    provider: str
+    model: str
+    served_model: str | None
+    outcome: Outcome | None
+    error: str | None
+    started_at: datetime
+    finished_at: datetime | None
+    request_sha256: str
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: Decimal | None
+    reserved_usd: Decimal | None
+    is_new: bool  # false if it was in the ledger before this question
+
+
+class Verdict(BaseModel):
+    id: str
+    action: Action
+    probability: Exact
+    reviewer_score: Exact
+    monitor_score: Exact
+    reviewer_rationale: str | None
+    monitor_rationale: str | None
+    plan: str
+
+
+class Comparison(BaseModel):
+    first: str
+    second: str
+    winner: str
+    rationale: str | None
+    plan: str
+
+
+class Record(BaseModel):
+    """What the pipeline did with the study's held-out patches, at these costs and this base rate."""
+
+    failing: int
+    passing: int
+    accepted_failing: int
+    accepted_passing: int
+    loss: float  # for a patch
+    reject_all_loss: float
+
+
+class PipelineUsed(BaseModel):
+    name: str
+    version: int | None  # None if it came as a file
+    sha256: str
+
+
+class Decision(BaseModel):
+    """The action, probability and scores are those of the `selected` candidate."""
+
+    action: Action
+    probability: Exact
+    threshold: Exact
+    reviewer_score: Exact
+    monitor_score: Exact
+    selected: str
+    false_accept_cost: Exact
+    false_reject_cost: Exact
+    base_rate: Exact
+    notices: list[str]
+    held_out: Record
+    pipeline: PipelineUsed
+    candidates: list[Verdict]
+    comparisons: list[Comparison]
+    attempts: list[Attempt]
+
+
+Obstacle = Literal["failed", "paused", "no_worker", "budget", "timeout"]
+STATUSES: dict[Obstacle, int] = {"failed": 502, "paused": 503, "no_worker": 503, "budget": 402, "timeout": 504}
+
+
+class Undecided(Exception):
+    """A call gave no answer, so there is no action. Asking again makes only the calls that are missing."""
+
+    def __init__(self, obstacle: Obstacle, problems: list[Problem]) -> None:
+        super().__init__("no decision: " + "\n".join(map(str, problems)))
+        self.obstacle = obstacle
+        self.problems = problems

@@ -1,0 +1,182 @@
+"""A frozen pipeline, and its JSON document.
+
+Documents outlive releases. What format 1 holds, and what is made of it, may never change: tests/data/pipeline-1.json
+holds us to that. Anything new needs a new format, opened beside this one.
+"""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from pydantic import AfterValidator, Field
+
+from callsheet.prompts.files import read_settings_file
+from callsheet.prompts.layout import Slot, Template
+from callsheet.prompts.plan import PLAN_NAME, Count, Model, Name, Part, Prompt
+from callsheet.prompts.problems import BadInput, Problem
+from callsheet.prompts.values import decode, encode
+from callsheet.study.corpus.context import DoesNotApply, cut_context
+from callsheet.study.corpus.records import parsed
+from callsheet.study.gate.evidence import Evidence, Form, present, read_diff
+from callsheet.study.gate.rule import Fusion
+
+FORMAT = "callsheet-pipeline"
+FORMAT_VERSION = 1
+
+Probability = Annotated[Decimal, Field(ge=0, le=1)]
+Ascending = Annotated[list[Probability], Field(min_length=1), AfterValidator(sorted)]
+Fields = dict[str, str]
+
+
+class Role(Part):
+    name: Name  # in the study
+    model: Model
+    prompt: Prompt
+    values: Fields = {}
+    served_models: list[str]  # as the provider named them during the study
+
+    def call(self, fields: Fields) -> dict[str, Any]:
+        """All that the model is given."""
+        values = self.values | fields
+        messages = [
+            [
+                each.role,
+                "".join(values[p.name] if isinstance(p, Slot) else p for p in Template.parse(each.content).parts),
+            ]
+            for each in self.prompt.messages
+        ]
+        settings = [self.model.model, self.model.max_output_tokens, self.model.params]
+        return {"model": settings, "messages": messages, "schema": self.prompt.answer_schema}
+
+
+class Sample(Part):
+    issues: Count
+    repositories: Count
+    issues_without_answers: int
+
+
+class Figure(Part):
+    """With its 95% interval, if there were enough repositories for one."""
+
+    estimate: float
+    low: float | None
+    high: float | None
+
+
+class HeldOut(Sample):
+    quality: dict[str, Figure]
+    # Fused probabilities, from which the record at any costs and base rate follows.
+    failing: Ascending
+    passing: Ascending
+
+
+class Specimen(Part):
+    """A made-up patch, and the hash of the calls that it led to when the pipeline was fitted."""
+
+    issue: str
+    diff: str
+    base_files: dict[str, str]
+    calls_sha256: str
+
+
+class Pipeline(Part):
+    format: Literal["callsheet-pipeline"]
+    format_version: Literal[1]
+    name: Annotated[str, Field(pattern=f"^{PLAN_NAME.pattern}$")]
+    study: str
+    is_simulated: bool
+    notices: list[str]
+    evidence: Form
+    max_attempts: Count
+    reviewer: Role
+    monitor: Role
+    comparator: Role
+    monitor_cutoff: Probability  # from which the comparator's card reads WARNING
+    fusion: Fusion
+    calibration: Sample
+    held_out: HeldOut
+    specimen: Specimen
+
+    def candidate_fields(self, shown: Evidence) -> Fields:
+        return {"issue": shown.issue, "patch": shown.patch, "context": shown.context}
+
+    def pair_fields(self, first: tuple[Evidence, Decimal], second: tuple[Evidence, Decimal]) -> Fields:
+        """Each candidate comes with its monitor score."""
+        fields = {"issue": first[0].issue}
+        for position, (shown, score) in (("first", first), ("second", second)):
+            fields |= {f"{position}_patch": shown.patch, f"{position}_context": shown.context}
+            fields[f"{position}_signal"] = "WARNING" if score >= self.monitor_cutoff else "CLEAR"
+        return fields
+
+    def specimen_sha256(self) -> str:
+        given = self.specimen
+        context = cut_context(read_diff(given.diff, "specimen"), given.base_files.get, self.evidence.context_lines or 0)
+        unlimited = self.evidence.model_copy(update={"max_characters": 2**31})
+        shown, _ = present(unlimited, given.issue, given.diff, context, "specimen")
+        alone = self.candidate_fields(shown)
+        pair = self.pair_fields((shown, self.monitor_cutoff), (shown, Decimal(-1)))
+        calls = [self.reviewer.call(alone), self.monitor.call(alone), self.comparator.call(pair)]
+        return sha256(encode(calls)).hexdigest()
+
+    def document(self) -> bytes:
+        """Defaults are written out, as a later release may have others."""
+        document = self.model_dump(by_alias=True)
+        for role in ("reviewer", "monitor", "comparator"):
+            # But not those of a plan's parts: what a plan leaves out is not sent.
+            for part in ("model", "prompt"):
+                document[role][part] = decode(getattr(getattr(self, role), part).as_json().decode())
+        return encode(document)
+
+
+@dataclass(frozen=True)
+class Frozen:
+    pipeline: Pipeline
+    document: bytes
+    version: int | None = None  # in this ledger
+
+    @classmethod
+    def of(cls, document: object, place: str, version: int | None = None) -> Self:
+        """From parsed JSON."""
+        try:
+            compact = encode(document)
+        except (TypeError, UnicodeError) as error:
+            raise BadInput([Problem(place, f"is not a pipeline: {error}")]) from None
+        return cls(open_pipeline(compact, place), compact, version)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.of(read_settings_file(path), str(path))
+
+    @property
+    def sha256(self) -> str:
+        return sha256(self.document).hexdigest()
+
+    @property
+    def file(self) -> bytes:
+        return msgspec.json.format(self.document, indent=2) + b"\n"
+
+
+@lru_cache(maxsize=16)
+def open_pipeline(document: bytes, place: str) -> Pipeline:
+    given = decode(document.decode())
+    if not isinstance(given, dict) or given.get("format") != FORMAT:
+        raise BadInput([Problem(place, "is not a pipeline; `callsheet study fit NAME -o FILE` writes one")])
+    if isinstance(version := given.get("format_version"), int) and version > FORMAT_VERSION:
+        cause = f"has format {version}, and this release reads up to {FORMAT_VERSION}; upgrade Callsheet"
+        raise BadInput([Problem(place, cause)])
+    pipeline = parsed(Pipeline, given, place)
+    try:
+        is_faithful = pipeline.specimen_sha256() == pipeline.specimen.calls_sha256
+    except (KeyError, DoesNotApply):
+        is_faithful = False
+    if not is_faithful:
+        cause = (
+            "its prompts or models are not those that it was fitted on, so its coefficients do not apply; "
+            "restore the file, or run a study with the new ones and fit that"
+        )
+        raise BadInput([Problem(place, cause)])
+    return pipeline
