@@ -59,7 +59,7 @@ class Harness:
 
     def time_callsheet(self, concurrency: int) -> Timing:
         provider = {"protocol": "openai-chat", "base_url": self._base_url, "concurrency": concurrency}
-        with _private_database(self._plan.parent, provider) as environment:
+        with private_database(self._plan.parent, provider) as environment:
             timing = self._time(sys.executable, "time_callsheet.py", concurrency, environment)
             [found] = json.loads(_run([*CALLSHEET, "sql", _LEDGER_FACTS, "--format", "json"], environment))
         expected = {
@@ -122,7 +122,7 @@ def peer_python() -> Path:
 
 
 @contextmanager
-def _private_database(parent: Path, provider: dict[str, object]) -> Iterator[dict[str, str]]:
+def private_database(parent: Path, provider: dict[str, object]) -> Iterator[dict[str, str]]:
     """Yields the environment of a new, started and migrated ledger, which is stopped and deleted after."""
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         providers = Path(folder, "providers.yaml")

@@ -32,6 +32,12 @@ Ascending = Annotated[list[Probability], Field(min_length=1), AfterValidator(sor
 Fields = dict[str, str]
 
 
+def _filled(template: str, values: Fields) -> str:
+    return "".join(
+        values[part.name] if isinstance(part, Slot) else str(part) for part in Template.parse(template).parts
+    )
+
+
 class Role(Part):
     name: Name  # in the study
     model: Model
@@ -42,13 +48,7 @@ class Role(Part):
     def call(self, fields: Fields) -> dict[str, Any]:
         """All that the model is given."""
         values = self.values | fields
-        messages = [
-            [
-                each.role,
-                "".join(values[p.name] if isinstance(p, Slot) else p for p in Template.parse(each.content).parts),
-            ]
-            for each in self.prompt.messages
-        ]
+        messages = [[each.role, _filled(each.content, values)] for each in self.prompt.messages]
         settings = [self.model.model, self.model.max_output_tokens, self.model.params]
         return {"model": settings, "messages": messages, "schema": self.prompt.answer_schema}
 
