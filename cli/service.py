@@ -27,8 +27,8 @@ def worker(until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-close
     import os
 
     from callsheet.cli.harness import execute
-    from callsheet.prompts.problems import BadInput, Problem
-    from callsheet.providers.config import missing_keys
+    from callsheet.prompts.problems import BadInput
+    from callsheet.providers.config import in_use, missing_keys
     from callsheet.running import Shutdown, start_worker
 
     async def command(settings: "Settings") -> None:
@@ -43,10 +43,10 @@ def worker(until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-close
                     shutdown.ask()
 
             loop.add_reader(0, on_input)
-        providers = settings.load_providers()
+        providers = in_use(settings.load_providers())
         keyless = missing_keys(providers)
-        if len(keyless) == len(providers) and not until_stdin_closes:
-            raise BadInput(keyless or [Problem("providers", "none is defined; see CALLSHEET_PROVIDERS")])
+        if keyless and len(keyless) == len(providers) and not until_stdin_closes:
+            raise BadInput(keyless)
         await start_worker(settings, shutdown)
 
     execute(command)

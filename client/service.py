@@ -15,6 +15,7 @@ from callsheet.app.api import create_app
 from callsheet.broker import Broker
 from callsheet.ledger.quota import set_limits
 from callsheet.prompts.problems import BadInput, Problem
+from callsheet.providers.config import in_use
 from callsheet.running import Shutdown
 from callsheet.settings import Settings
 
@@ -38,8 +39,8 @@ async def serve(settings: Settings, host: str, port: int, workers: int, announce
         async with Broker.open(settings) as broker:
             async with broker.database.transaction() as connection:
                 await set_limits(connection, broker.providers)
-            if not broker.providers:
-                log.warning("there is no providers file, so no plan can be accepted; see CALLSHEET_PROVIDERS")
+            if not in_use(broker.providers):
+                log.warning("there is no providers file and no vendor's key; see `callsheet providers`")
             app = create_app(broker.database, broker.providers, token, is_loopback=ip_address(address).is_loopback)
             server = _Server(
                 uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=REQUEST_GRACE_S)
@@ -48,7 +49,7 @@ async def serve(settings: Settings, host: str, port: int, workers: int, announce
             shutdown.listen()
             async with asyncio.TaskGroup() as group:
                 group.create_task(server.serve([listener]))
-                for _ in range(workers if broker.providers else 0):
+                for _ in range(workers):
                     group.create_task(_keep_a_worker(shutdown))
                 announce(f"http://{f'[{address}]' if ':' in address else address}:{port}")
                 await shutdown.asked.wait()

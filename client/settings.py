@@ -6,7 +6,7 @@ from platformdirs import user_data_path
 from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from callsheet.providers.config import Provider, load_providers
+from callsheet.providers.config import Provider, load_providers, with_presets
 
 DEFAULT_PROVIDERS_FILE = Path("providers.yaml")
 
@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
 
     def load_providers(self) -> dict[str, Provider]:
+        """The file's entries, and the presets that it does not name."""
         if self.providers is None and not DEFAULT_PROVIDERS_FILE.exists():
-            return {}
-        return load_providers((self.providers or DEFAULT_PROVIDERS_FILE).expanduser())
+            return with_presets({})
+        return with_presets(load_providers((self.providers or DEFAULT_PROVIDERS_FILE).expanduser()))

@@ -90,6 +90,13 @@ async def register(connection: Connection, name: str, provider: Provider) -> int
     return int(row["id"])
 
 
+async def registered(connection: Connection, providers: Mapping[str, Provider]) -> dict[str, int]:
+    """The ids of those that the ledger knows."""
+    rows = await connection.fetch(SQL["named"], list(providers))
+    known = ((row, providers[row["name"]]) for row in rows)
+    return {row["name"]: row["id"] for row, own in known if (own.protocol, own.base_url) == tuple(row)[2:]}
+
+
 async def set_limits(
     connection: Connection, providers: Mapping[str, Provider], in_use: Collection[int] = ()
 ) -> list[str]:

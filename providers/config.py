@@ -4,14 +4,15 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from callsheet.prompts.files import read_settings_file
 from callsheet.prompts.plan import Name, Part, as_list
-from callsheet.prompts.problems import BadInput, Problem, Problems
+from callsheet.prompts.problems import BadInput, Problem, Problems, not_defined
+from callsheet.providers import presets
 from callsheet.providers.limits import NO_LIMITS, Limits, Rate
 from callsheet.providers.prices import ListedPrice
 from callsheet.providers.protocols import PROTOCOLS, ProtocolName, Quirks, Wire
@@ -24,6 +25,8 @@ class NoKey(Exception):
 
 
 class Provider(Limits, Quirks):
+    is_listed: ClassVar[bool] = True
+
     protocol: ProtocolName
     base_url: str
     formerly: Annotated[list[str], BeforeValidator(as_list)] = []
@@ -34,6 +37,7 @@ class Provider(Limits, Quirks):
     prices: dict[str, ListedPrice] = {}
     batch_api: Literal["openai", "anthropic", "gemini"] | None = None
     price_list: str | None = None  # the vendor's id in genai-prices
+    check_model: Name | None = None
 
     @field_validator("base_url")
     @classmethod
@@ -81,6 +85,41 @@ class Provider(Limits, Quirks):
         return key
 
 
+class Preset(Provider):
+    """One that the providers file does not name. Until a plan uses it, it is nobody's concern."""
+
+    is_listed: ClassVar[bool] = False
+
+    lack: str | None = Field(None, exclude=True)  # why it has no address
+
+    def key(self) -> str | None:
+        if self.lack:
+            raise NoKey(self.lack)
+        return super().key()
+
+
+def with_presets(listed: Mapping[str, Provider]) -> dict[str, Provider]:
+    return {**listed, **{name: _preset(name) for name in presets.presets() if name not in listed}}
+
+
+def _preset(name: str) -> Preset:
+    entry = presets.preset_entry(name)
+    try:
+        return Preset(**entry)
+    except ValidationError:
+        if (address := presets.address_of(name)) is None:
+            raise
+        fault = "holds no address such as https://example.com" if address.read() else "is not set"
+        lack = f"the environment variable {address.env} {fault}"
+        return Preset(**entry | {"base_url": "https://unset.invalid"}, lack=lack)
+
+
+def in_use(providers: Mapping[str, Provider]) -> dict[str, Provider]:
+    """Those that the operator set up: by an entry, or by a preset's key."""
+    keyed = {name for name, each in providers.items() if each.api_key_env and not missing_keys({name: each})}
+    return {name: provider for name, provider in providers.items() if provider.is_listed or name in keyed}
+
+
 def encoders(providers: Mapping[str, Provider]) -> dict[str, Wire]:
     return {name: provider.wire() for name, provider in providers.items()}
 
@@ -99,12 +138,30 @@ class _ProvidersFile(Part):
     providers: dict[Name, Provider]
 
 
+def _whole(name: str, entry: object, problems: Problems) -> object:
+    entry = {} if entry is None else entry
+    if not isinstance(entry, dict):
+        return entry
+    if (preset := presets.preset_of(name, entry)) is None:
+        return presets.with_quirks_of_host(entry)
+    if not isinstance(preset, str) or preset not in presets.presets():
+        problems.add(f"providers.{name}", not_defined("preset", str(preset), presets.presets()))
+        return entry
+    whole = presets.on_preset(preset, entry)
+    if "base_url" not in whole and (address := presets.address_of(preset)):
+        problems.add(f"providers.{name}", f"needs a base_url, or the environment variable {address.env}")
+    return whole
+
+
 def load_providers(path: Path) -> dict[str, Provider]:
+    """The file's own entries."""
     document = read_settings_file(path)
     if not isinstance(document, dict) or "providers" not in document:
         raise BadInput([Problem(str(path), "must be a mapping with the key 'providers'")])
     problems = Problems()
-    parsed = problems.validate(_ProvidersFile, document, "")
+    if isinstance(entries := document["providers"] or {}, dict):
+        document = document | {"providers": {name: _whole(name, each, problems) for name, each in entries.items()}}
+    parsed = None if problems else problems.validate(_ProvidersFile, document, "")
     try:
         problems.raise_if_any()
     except BadInput as error:

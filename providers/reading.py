@@ -15,12 +15,21 @@ class Reader:
         self._wire = wire
         self._redactor = Redactor(key)
 
-    def result(self, status: int, headers: Mapping[str, str], received: bytes, schema: bytes | None) -> Result:
+    def result(
+        self, status: int, headers: Mapping[str, str], received: bytes, schema: bytes | None, output_cap: int = 0
+    ) -> Result:
         """Of a whole reply. `headers` must ignore letter case, or hold lower-case names."""
         body = self._redactor.body(received, is_error=status != 200)
         result = self._wire.read(status, headers, body)
         if result.outcome is Outcome.ACCEPTED:
             judge(result, schema)
+            is_full = output_cap and result.usage and (result.usage.output_tokens or 0) >= output_cap
+            # A text that matches its schema has shown that it is whole.
+            if is_full and result.answer_json is None and self._wire.may_hide_truncation(body):
+                result.outcome, result.error = (
+                    Outcome.TRUNCATED,
+                    "the answer fills max_output_tokens; a higher one may help",
+                )
         result.http_status, result.body, result.is_redacted = status, body, body != received
         return self._masked(result)
 

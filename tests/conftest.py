@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from callsheet.ledger.database import Database
 from callsheet.ledger.private.server import PrivateServer
+from callsheet.providers import presets
 from support.lab import open_lab
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -22,6 +23,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or (name.startswith("CALLSHEET_") and not name.startswith("CALLSHEET_TEST")):
             del os.environ[name]
+    for name in presets.variables():
+        os.environ.pop(name, None)
 
 
 def pytest_asyncio_loop_factories(config, item):

@@ -12,6 +12,7 @@ from yarl import URL
 
 from callsheet.ledger.calls import Call, Ending
 from callsheet.prompts.limits import MAX_REPLY_BYTES, MB
+from callsheet.prompts.rendering import input_tokens
 from callsheet.providers.config import Provider
 from callsheet.providers.outcomes import Outcome, Result
 from callsheet.providers.reading import Reader
@@ -47,7 +48,8 @@ class Exchange:
         if self.broke:
             result = reader.broken(Result(*self.broke, is_unbilled=not self.was_sent), self.status, received)
         else:
-            result = reader.result(self.status or 0, self.headers, received, call.schema)
+            output_cap = call.attempt.estimated_tokens - input_tokens(call.size_bytes)
+            result = reader.result(self.status or 0, self.headers, received, call.schema, output_cap)
         return Ending(call.attempt, result, max(0.0, self.ended_at - call.leave_at), self.was_sent)
 
 

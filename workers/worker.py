@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import resource
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 
 from callsheet.ledger import fleet
 from callsheet.ledger.claim import Claimant
 from callsheet.ledger.database import Database, LedgerUnavailable
-from callsheet.ledger.quota import register
+from callsheet.ledger.quota import register, registered
 from callsheet.ledger.texts import TextCache
 from callsheet.providers.config import NoKey, Provider
 from callsheet.workers.airspace import Sockets
@@ -35,6 +35,9 @@ class Worker:
         self._plan_id = plan_id
         self._contact = Contact()
         self._dispatchers: dict[int, Dispatcher] = {}
+        self._unused_presets: dict[str, Provider] = {}
+        self._dispatching: list[asyncio.Task[None]] = []
+        self._is_stopping = False
         self._id = 0
         self._announced = asyncio.Event()
         self.went_idle = asyncio.Event()
@@ -44,61 +47,85 @@ class Worker:
         return sum(dispatcher.airspace.flying for dispatcher in self._dispatchers.values())
 
     def stop(self) -> None:
+        self._is_stopping = True
         for dispatcher in self._dispatchers.values():
             dispatcher.stop()
 
     def abandon(self) -> None:
         """Cuts off the calls in flight, which are then recorded as unknown."""
+        self.stop()
         for dispatcher in self._dispatchers.values():
-            dispatcher.stop()
             dispatcher.airspace.abandon()
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[asyncio.Future[object]]:
         """Works while the block runs, and drains after it. The future is done if the worker ends by itself."""
+        self._ended: asyncio.Future[object] = asyncio.get_running_loop().create_future()
         await self._enlist()
-        dispatchers = [asyncio.create_task(dispatcher.run()) for dispatcher in self._dispatchers.values()]
         duties = [
-            asyncio.create_task(self._repeat(self._beat, HEARTBEAT_S)),
-            asyncio.create_task(self._repeat(self._rescue, RESCUE_S)),
-            asyncio.create_task(self._repeat(self._look_for_work, 0)),
-            asyncio.create_task(self._repeat(self._end_overdue_calls, TIMEOUT_SWEEP_S)),
+            self._start(self._repeat(self._beat, HEARTBEAT_S)),
+            self._start(self._repeat(self._rescue, RESCUE_S)),
+            self._start(self._repeat(self._look_for_work, 0)),
+            self._start(self._repeat(self._end_overdue_calls, TIMEOUT_SWEEP_S)),
         ]
         if self._plan_id is None:
-            duties.append(asyncio.create_task(self._repeat(self._listen, HEARTBEAT_S)))
-        tasks = dispatchers + duties
-        ended: asyncio.Future[object] = asyncio.ensure_future(asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))
+            duties.append(self._start(self._repeat(self._listen, HEARTBEAT_S)))
+            duties.append(self._start(self._repeat(self._adopt_presets, HEARTBEAT_S)))
         try:
-            yield ended
+            yield self._ended
         finally:
             self.stop()
             try:
-                await asyncio.gather(*dispatchers, return_exceptions=True)
+                await asyncio.gather(*self._dispatching, return_exceptions=True)
             finally:
                 for task in duties:
                     task.cancel()
-                await asyncio.gather(ended, *duties, return_exceptions=True)
+                await asyncio.gather(*duties, return_exceptions=True)
             with suppress(LedgerUnavailable):
                 await fleet.sign_off(self._database, self._id)
-        for task in tasks:
+        for task in self._dispatching + duties:
             if not task.cancelled():
                 task.result()
 
+    def _start(self, work: Coroutine[object, object, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: None if self._ended.done() else self._ended.set_result(None))
+        return task
+
     async def _enlist(self) -> None:
-        keys = {}
+        served = {}
         async with self._database.transaction() as connection:
             self._id = await fleet.new_worker_id(connection)
+            used = await registered(connection, self._providers)
             for name, provider in sorted(self._providers.items()):
                 try:
-                    key = provider.key()
+                    provider.key()
                 except NoKey as error:
-                    log.warning("this worker cannot serve provider %r: %s", name, error)
+                    if provider.is_listed:
+                        log.warning("this worker cannot serve provider %r: %s", name, error)
                     continue
-                keys[await register(connection, name, provider)] = provider, key
-        await fleet.heartbeat(self._database, self._id, self._plan_id, list(keys))
+                if provider.is_listed or name in used:
+                    served[await register(connection, name, provider)] = provider
+                else:
+                    self._unused_presets[name] = provider
+        await fleet.heartbeat(self._database, self._id, self._plan_id, list(served))
         claimant = Claimant(self._id, self._plan_id, TextCache())
-        crew = Crew(self._database, self._contact, claimant, Sockets(_allow_open_files()), self.went_idle)
-        self._dispatchers = {provider_id: Dispatcher(crew, provider_id, *held) for provider_id, held in keys.items()}
+        self._crew = Crew(self._database, self._contact, claimant, Sockets(_allow_open_files()), self.went_idle)
+        for provider_id, provider in served.items():
+            self._serve(provider_id, provider)
+
+    def _serve(self, provider_id: int, provider: Provider) -> None:
+        dispatcher = self._dispatchers[provider_id] = Dispatcher(self._crew, provider_id, provider, provider.key())
+        self._dispatching.append(self._start(dispatcher.run()))
+
+    async def _adopt_presets(self) -> None:
+        """A preset enters the ledger with the first plan that names it."""
+        if self._unused_presets:
+            async with self._database.worker_transaction() as connection:
+                used = await registered(connection, self._unused_presets)
+            for name, provider_id in used.items():
+                if not self._is_stopping:
+                    self._serve(provider_id, self._unused_presets.pop(name))
 
     async def _repeat(self, duty: Callable[[], Awaitable[None]], interval_s: float) -> None:
         while True:

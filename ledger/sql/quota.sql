@@ -13,6 +13,9 @@ UPDATE ledger.providers SET quota = $2 WHERE id = $1
 -- name: find
 SELECT id, config FROM ledger.providers WHERE name = $1 AND protocol = $2 AND base_url = $3
 
+-- name: named
+SELECT id, name, protocol, base_url FROM ledger.providers WHERE name = ANY($1::text[])
+
 -- name: insert
 INSERT INTO ledger.providers (name, protocol, base_url, config) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING
 

@@ -1,6 +1,6 @@
 """Anthropic's Messages protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -60,22 +60,22 @@ class Anthropic(Wire):
         bodies.put_schema(body, "output_config", wanted, is_wanted=schema is not None)
         return body
 
-    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+    def _inspect(self, body: dict[str, Any]) -> tuple[object, object]:
         if "messages" not in body or "max_tokens" not in body:
             raise Unsendable("the body lacks `messages` or `max_tokens`, so it is not for the anthropic protocol")
         bodies.refuse_streaming(body)
         return at(body, "output_config", "format", "schema"), body["max_tokens"]
 
-    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+    def _hidden_costs(self, body: dict[str, Any]) -> Iterator[str]:
         parts = bodies.part_types(body["messages"])
         blocks = [body, *listed(body.get("system")), *listed(body.get("tools"))]
         blocks += [block for message in listed(body["messages"]) for block in listed(at(message, "content"))]
-        causes = chain(
+        return chain(
             bodies.unbounded(body, caps=["max_tokens"], priced_apart=_PRICED_APART, part_types=parts),
             bodies.vendor_tools(body.get("tools"), (None, "custom")),
             ("a cache `ttl` above 5m" for block in blocks if at(block, "cache_control", "ttl") not in (None, "5m")),
+            [] if body.get("speed") in (None, "standard") else ["`speed`"],
         )
-        return next(causes, None if body.get("speed") in (None, "standard") else "`speed`")
 
     def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
         content = reply.get("content")

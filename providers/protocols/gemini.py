@@ -1,7 +1,7 @@
 """The generateContent protocol of Google's Gemini Developer API. The model is named in the URL, not in the body."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -70,7 +70,7 @@ class Gemini(Wire):
         bodies.put_schema(body, "generationConfig", wanted, is_wanted=is_wanted)
         return body
 
-    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+    def _inspect(self, body: dict[str, Any]) -> tuple[object, object]:
         if "contents" not in body:
             raise Unsendable("the body has no `contents`, so it is not for the gemini protocol")
         bodies.refuse_streaming(body)
@@ -79,19 +79,18 @@ class Gemini(Wire):
         schema = config.get("responseJsonSchema")
         return schema if isinstance(schema, dict) else None, config.get("maxOutputTokens")
 
-    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+    def _hidden_costs(self, body: dict[str, Any]) -> Iterator[str]:
         fields = _camel_keys(body) | _config(body)
         contents = [*listed(fields["contents"]), fields.get("systemInstruction")]
         parts = (
             "text" if at(part, "text") is not None else None for each in contents for part in listed(at(each, "parts"))
         )
         tools = (name for tool in listed(fields.get("tools")) or [fields.get("tools")] for name in _camel_keys(tool))
-        causes = chain(
+        return chain(
             bodies.unbounded(fields, caps=["maxOutputTokens"], priced_apart=_PRICED_APART, part_types=parts),
             (f"the tool `{name}`" for name in tools if name != "functionDeclarations"),
             ("`responseModalities`" for kind in listed(fields.get("responseModalities")) if kind != "TEXT"),
         )
-        return next(causes, None)
 
     def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
         candidates = reply.get("candidates")

@@ -1,6 +1,6 @@
 """OpenAI's Chat Completions protocol, as OpenAI and the many compatible servers speak it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -61,7 +61,7 @@ class OpenAIChat(Wire):
         body.setdefault("response_format", NamedMember(SCHEMA, wanted))
         return body
 
-    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+    def _inspect(self, body: dict[str, Any]) -> tuple[object, object]:
         if "messages" not in body:
             raise Unsendable("the body has no `messages`, so it is no chat completion")
         bodies.refuse_streaming(body)
@@ -69,15 +69,12 @@ class OpenAIChat(Wire):
         cap = max((body[field] for field in _OUTPUT_CAP_FIELDS if isinstance(body.get(field), int)), default=None)
         return at(body, "response_format", "json_schema", "schema"), cap
 
-    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+    def _hidden_costs(self, body: dict[str, Any]) -> Iterator[str]:
         parts = bodies.part_types(body["messages"])
-        causes = chain(
+        return chain(
             bodies.unbounded(body, caps=_OUTPUT_CAP_FIELDS, priced_apart=_PRICED_APART, part_types=parts),
             bodies.vendor_tools(body.get("tools"), ("function", "custom")),
         )
-        model = str(body.get("model"))
-        searches = model.endswith(":online") or "-search-" in model or "deep-research" in model or "sonar" in model
-        return next(causes, "a model that searches the web" if searches else None)
 
     def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
         choices = reply.get("choices")

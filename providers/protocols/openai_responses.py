@@ -1,6 +1,6 @@
 """OpenAI's Responses protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -44,7 +44,7 @@ class OpenAIResponses(Wire):
         bodies.put_schema(body, "text", {"format": wanted}, is_wanted=is_wanted)
         return body
 
-    def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+    def _inspect(self, body: dict[str, Any]) -> tuple[object, object]:
         if "input" not in body:
             raise Unsendable("the body has no `input`, so it is not for the openai-responses protocol")
         bodies.refuse_streaming(body)
@@ -52,14 +52,13 @@ class OpenAIResponses(Wire):
             raise Unsendable("`background` is not supported: an attempt is one request and its reply")
         return at(body, "text", "format", "schema"), body.get("max_output_tokens")
 
-    def hidden_costs(self, body: dict[str, Any]) -> str | None:
+    def _hidden_costs(self, body: dict[str, Any]) -> Iterator[str]:
         others = (at(item, "type") for item in listed(body["input"]) if at(item, "type") not in (None, "message"))
         parts = chain(bodies.part_types(body["input"]), others)
-        causes = chain(
+        return chain(
             bodies.unbounded(body, caps=["max_output_tokens"], priced_apart=_PRICED_APART, part_types=parts),
             bodies.vendor_tools(body.get("tools"), ("function", "custom")),
         )
-        return next(causes, None)
 
     def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
         output, finish = reply.get("output"), short_text(reply.get("status"))
@@ -82,6 +81,9 @@ class OpenAIResponses(Wire):
                 return Result(Outcome.TRUNCATED, f"the response is incomplete: '{reason}'", finish_reason=reason)
             finish = reason
         return bodies.finished(bodies.joined(texts), finish, _FINISHES)
+
+    def may_hide_truncation(self, body: bytes) -> bool:
+        return b'"incomplete_details"' not in body  # as from llama.cpp
 
     def _describe(self, result: Result, reply: dict[str, Any]) -> None:
         result.served_model, result.request_id = short_text(reply.get("model")), short_text(reply.get("id"))

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from callsheet.prompts.values import as_text
 
-SchemaMode = Literal["full", "openai", "azure", "xai", "anthropic", "gemini", "json_object", "instruction"]
+SchemaMode = Literal["full", "openai", "xai", "anthropic", "gemini", "basic", "json_object", "instruction"]
 Schema = dict[str, Any]
 
 _MAPS = ("properties", "$defs", "definitions")
@@ -48,7 +48,7 @@ class _Subset:
 
 _SUBSETS: dict[SchemaMode, _Subset] = {
     "openai": _Subset(_BASIC | _RANGE | _FINE, closes_objects=True, needs_object_root=True),
-    "azure": _Subset(_BASIC, closes_objects=True, needs_object_root=True),
+    "basic": _Subset(_BASIC, closes_objects=True, needs_object_root=True),
     "xai": _Subset(_BASIC | _RANGE | _FINE - {"pattern"} | {"minLength", "maxLength"}, takes_recursion=False),
     "anthropic": _Subset(
         _BASIC | {"const", "format", "default", "minItems"},

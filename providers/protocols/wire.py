@@ -1,15 +1,16 @@
 """What every protocol does, and the ways in which servers of one protocol differ."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import quote
 
 from pydantic import Field
 
-from callsheet.prompts.plan import Model, Part
+from callsheet.prompts.plan import Count, Model, Part
 from callsheet.providers import hints
 from callsheet.providers.outcomes import Outcome, Result, short_text
 from callsheet.providers.protocols.bodies import at, with_instruction
@@ -18,6 +19,7 @@ from callsheet.providers.protocols.subsets import SchemaMode, accepted_part
 
 # An overloaded service turns a request away before any model sees it.
 _OVERLOADED = (503, 529)
+_SEARCHING_MODEL = re.compile(r":online|-search-(preview|api)|deep-research|(^|/)sonar")
 
 
 class Quirks(Part):
@@ -26,6 +28,7 @@ class Quirks(Part):
     api_key_header: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9-]*$")] | None = None
     api_version: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")] | None = None
     default_params: dict[str, Any] = {}
+    reasoning_reserve_tokens: Count | None = None  # what a model may spend beyond its output cap
 
 
 class Wire(ABC):
@@ -68,13 +71,33 @@ class Wire(ABC):
     ) -> dict[str, Any]:
         """`schema` is what the provider is to enforce, which can be nothing even if the prompt `has_schema`."""
 
-    @abstractmethod
     def inspect(self, body: dict[str, Any]) -> tuple[object, object]:
-        """The answer schema and the output cap that a body asks for, where it does."""
+        """The answer schema that a body asks for and the most output that it can bring, where it says."""
+        schema, cap = self._inspect(body)
+        return schema, cap + (self.quirks.reasoning_reserve_tokens or 0) if type(cap) is int and cap > 0 else None
 
     @abstractmethod
+    def _inspect(self, body: dict[str, Any]) -> tuple[object, object]:
+        """Refuses a body that is not of this protocol, or that asks for what the ledger cannot hold."""
+
     def hidden_costs(self, body: dict[str, Any]) -> str | None:
         """What in a body can cost more than its size and its output cap let one expect."""
+        model = str(body.get("model")).lower()
+        if _SEARCHING_MODEL.search(model):
+            return "a model that searches the web"
+        if "grok" in model and "non-reasoning" not in model and not self.quirks.reasoning_reserve_tokens:
+            return (
+                "Grok's reasoning, which its output cap does not limit; to have that many tokens reserved "
+                "for each call, set reasoning_reserve_tokens on the provider"
+            )
+        return next(self._hidden_costs(body), None)
+
+    @abstractmethod
+    def _hidden_costs(self, body: dict[str, Any]) -> Iterator[str]: ...
+
+    def may_hide_truncation(self, body: bytes) -> bool:
+        """Whether the server that wrote this reply would call it complete even if it were cut off."""
+        return False
 
     def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Result:
         """A complete reply comes back as accepted; its text is still to be judged."""

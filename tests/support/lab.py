@@ -14,7 +14,7 @@ import httpx
 from callsheet.broker import Broker
 from callsheet.ledger.database import Database
 from callsheet.ledger.status import plan_status
-from callsheet.providers.config import load_providers
+from callsheet.providers.config import load_providers, with_presets
 from callsheet.providers.simulator import Behaviour, Simulator
 from callsheet.running import Shutdown, run_plan, run_worker
 from support import books, plans
@@ -64,7 +64,8 @@ class Lab:
 
     @property
     def broker(self):
-        return Broker(self.database, load_providers(self.folder / "providers.yaml"))
+        listed = load_providers(self.folder / "providers.yaml") if (self.folder / "providers.yaml").exists() else {}
+        return Broker(self.database, with_presets(listed))
 
     async def submit(self, plan, format="json"):
         return await self.broker.submit(plans.source(plan, format))

@@ -1,0 +1,91 @@
+"""Well-known providers, which need only their usual key variable, and entries that build on them."""
+
+import os
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import yaml
+
+Entry = dict[str, Any]
+
+_OWN_KEYS = ("address", "hosts", "other_key_envs")
+
+
+class Address(NamedTuple):
+    env: str
+    path: str = ""
+
+    def read(self) -> str | None:
+        """Takes the variable with or without the path, as people set both."""
+        if not (value := os.environ.get(self.env, "").strip().rstrip("/")):
+            return None
+        return self.completed(value)
+
+    def completed(self, url: str) -> str:
+        if self.path.startswith("/openai/"):
+            return url.removesuffix("/v1").removesuffix("/openai") + self.path
+        return url.removesuffix(self.path) + self.path
+
+
+@cache
+def presets() -> dict[str, Entry]:
+    text = files("callsheet.providers").joinpath("presets.yaml").read_text(encoding="utf-8")
+    loaded: dict[str, Entry] = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    return loaded
+
+
+def address_of(name: str) -> Address | None:
+    return Address(**given) if (given := presets()[name].get("address")) else None
+
+
+def variables() -> set[str]:
+    """All that a preset reads from the environment."""
+    keys = {name for each in presets().values() for name in [each.get("api_key_env"), *each.get("other_key_envs", ())]}
+    addresses = {address.env for address in map(address_of, presets()) if address}
+    return {name for name in keys | addresses if name}
+
+
+def preset_entry(name: str) -> Entry:
+    """As this process's environment makes it."""
+    preset = presets()[name]
+    entry = {key: value for key, value in preset.items() if key not in _OWN_KEYS}
+    if (address := address_of(name)) and (url := address.read()):
+        entry["base_url"] = url
+    for variable in filter(None, [preset.get("api_key_env"), *preset.get("other_key_envs", ())]):
+        if os.environ.get(variable, "").strip():
+            return entry | {"api_key_env": variable}
+    return entry
+
+
+def preset_of(name: str, entry: Entry) -> object:
+    """The preset that an entry builds on: the one it names, else its namesake, unless it is complete by itself."""
+    if "preset" in entry:
+        return entry["preset"]
+    return name if name in presets() and not {"protocol", "base_url"} <= entry.keys() else None
+
+
+def on_preset(preset: str, entry: Entry) -> Entry:
+    merged = preset_entry(preset) | {key: value for key, value in entry.items() if key != "preset"}
+    url, address = entry.get("base_url"), address_of(preset)
+    if address and isinstance(url, str) and url.rstrip("/").count("/") == 2:
+        merged["base_url"] = address.completed(url.rstrip("/"))
+    if merged["protocol"] != presets()[preset]["protocol"] and "batch_api" not in entry:
+        merged["batch_api"] = next((each.get("batch_api") for each in _at_address_of(merged)), None)
+    return merged
+
+
+def with_quirks_of_host(entry: Entry) -> Entry:
+    for preset in _at_address_of(entry):
+        return {key: value for key, value in preset.items() if key not in (*_OWN_KEYS, "api_key_env")} | entry
+    return entry
+
+
+def _at_address_of(entry: Entry) -> list[Entry]:
+    try:
+        host = f".{urlsplit(str(entry.get('base_url'))).hostname}"
+    except ValueError:
+        return []
+    same = (preset for preset in presets().values() if preset["protocol"] == entry.get("protocol"))
+    return [preset for preset in same if any(host.endswith(f".{each}") for each in preset.get("hosts", ()))]

@@ -1,0 +1,115 @@
+# Providers that need no entry in the providers file. Each has the keys of an entry, and these:
+#   address: the environment variable in which the vendor's own tools take another address, and the path after its value
+#   hosts: an entry with this protocol and an address on one of these hosts takes the quirks, but never the key
+#   other_key_envs: variables that hold the key where api_key_env is not set
+#   check_model: a cheap model for `callsheet providers check`
+
+openai: &openai
+  protocol: openai-chat
+  base_url: https://api.openai.com/v1
+  address: {env: OPENAI_BASE_URL}
+  hosts: [api.openai.com]
+  api_key_env: OPENAI_API_KEY
+  schema_mode: openai
+  output_cap_field: max_completion_tokens
+  price_list: openai
+  batch_api: openai
+  check_model: gpt-5.4-nano
+
+openai-responses:
+  <<: *openai
+  protocol: openai-responses
+
+azure: &azure
+  protocol: openai-chat
+  address: {env: AZURE_OPENAI_ENDPOINT, path: /openai/v1}
+  hosts: [openai.azure.com, services.ai.azure.com, cognitiveservices.azure.com]
+  api_key_env: AZURE_OPENAI_API_KEY
+  api_key_header: api-key
+  schema_mode: basic
+  output_cap_field: max_completion_tokens
+  price_list: azure
+
+azure-responses:
+  <<: *azure
+  protocol: openai-responses
+
+azure-deployments:
+  <<: *azure
+  address: {env: AZURE_OPENAI_ENDPOINT, path: "/openai/deployments/{model}"}
+  hosts: []
+  api_version: "2024-10-21"
+
+anthropic:
+  protocol: anthropic
+  base_url: https://api.anthropic.com/v1
+  address: {env: ANTHROPIC_BASE_URL, path: /v1}
+  hosts: [api.anthropic.com]
+  api_key_env: ANTHROPIC_API_KEY
+  price_list: anthropic
+  batch_api: anthropic
+  check_model: claude-haiku-5-5
+
+gemini:
+  protocol: gemini
+  base_url: https://generativelanguage.googleapis.com/v1beta
+  address: {env: GOOGLE_GEMINI_BASE_URL, path: /v1beta}
+  hosts: [generativelanguage.googleapis.com]
+  api_key_env: GEMINI_API_KEY
+  other_key_envs: [GOOGLE_API_KEY]
+  price_list: google
+  batch_api: gemini
+  check_model: gemini-flash-lite-latest
+
+deepseek:
+  protocol: openai-chat
+  base_url: https://api.deepseek.com
+  hosts: [api.deepseek.com]
+  api_key_env: DEEPSEEK_API_KEY
+  schema_mode: json_object
+  timeout_s: 1200  # it can keep a request waiting for ten minutes before it starts
+  price_list: deepseek
+  check_model: deepseek-v4-flash
+
+xai:
+  protocol: openai-chat
+  base_url: https://api.x.ai/v1
+  hosts: [api.x.ai]
+  api_key_env: XAI_API_KEY
+  schema_mode: xai
+  output_cap_field: max_completion_tokens
+  price_list: x-ai
+  check_model: grok-4.3
+
+mistral:
+  protocol: openai-chat
+  base_url: https://api.mistral.ai/v1
+  hosts: [api.mistral.ai]
+  api_key_env: MISTRAL_API_KEY
+  schema_mode: basic
+  price_list: mistral
+  check_model: mistral-small-latest
+
+openrouter:
+  protocol: openai-chat
+  base_url: https://openrouter.ai/api/v1
+  hosts: [openrouter.ai]
+  api_key_env: OPENROUTER_API_KEY
+  schema_mode: basic  # any vendor may be behind it
+  default_params: {provider: {require_parameters: true}}  # or an upstream may ignore the schema and the params
+  price_list: openrouter
+  check_model: openai/gpt-5.4-nano
+
+vllm:
+  protocol: openai-chat
+  base_url: http://127.0.0.1:8000/v1
+  other_key_envs: [VLLM_API_KEY]
+
+llamacpp:
+  protocol: openai-chat
+  base_url: http://127.0.0.1:8080/v1
+  other_key_envs: [LLAMA_API_KEY]
+
+ollama:
+  protocol: openai-chat
+  base_url: http://127.0.0.1:11434/v1
