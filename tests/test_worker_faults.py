@@ -120,7 +120,7 @@ async def test_a_reply_that_breaks_the_worker_is_still_stored(lab):
     reply = completion('{"p": 0.5}')
     await lab.provider(script=lambda _: reply, concurrency=1)
     await lab.submit(simple(3))
-    result = await lab.cli("worker", code="from callsheet.workers import reader; reader.judge = None")
+    result = await lab.cli("worker", code="from callsheet.providers import reading; reading.judge = None")
     assert result.code == 1
     assert [tuple(row) for row in await lab.rows("SELECT outcome, response_body FROM attempts")] == [
         ("unknown", reply.body)
