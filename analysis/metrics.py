@@ -24,9 +24,8 @@ def brier(probability: pl.Expr, event: pl.Expr) -> pl.Expr:
     return (probability - event.cast(pl.Float64)) ** 2
 
 
-def log_loss(probability: pl.Expr, event: pl.Expr) -> pl.Expr:
-    clipped = probability.clip(CLIP, 1 - CLIP)
-    return -pl.when(event).then(clipped).otherwise(1 - clipped).log()
+def log_loss(probability: pl.Expr, event: pl.Expr, clip: float = CLIP) -> pl.Expr:
+    return -pl.when(event).then(probability).otherwise(1 - probability).clip(clip, 1 - clip).log()
 
 
 def decision_loss(rejects: pl.Expr, event: pl.Expr, false_accept_cost: float) -> pl.Expr:
@@ -55,6 +54,18 @@ def pair_credits(frame: pl.DataFrame, score: pl.Expr, event: pl.Expr, by: list[s
     """For groups of one row with the event and one without: `credit` 1 if the first scores higher, 0.5 for a tie."""
     gap = score.filter(event).first() - score.filter(~event).first()
     return frame.group_by(by).agg(credit=(gap.sign() + 1) / 2).sort(by)
+
+
+def placements(frame: pl.DataFrame, score: pl.Expr, event: pl.Expr, by: list[str]) -> pl.DataFrame:
+    """Adds `placement`: the share of its group's other class that a row is ranked rightly against, a tie as half.
+
+    Its mean over either class is the group's AUC. It is null where there is no other class.
+    """
+    group, rank = [*by, "_all"], score.rank()
+    others = pl.len().over(group) - pl.len().over(*group, "_event")
+    below = (rank.over(group) - rank.over(*group, "_event")) / others
+    placement = pl.when(others > 0).then(pl.when("_event").then(below).otherwise(1 - below))
+    return frame.with_columns(_event=event, _all=0).with_columns(placement=placement).drop("_event", "_all")
 
 
 def youden_cutoff(scores: Iterable[tuple[Decimal, bool]]) -> Decimal:

@@ -1,6 +1,8 @@
 """Reads the public views into data frames."""
 
 from collections.abc import Mapping
+from tempfile import TemporaryFile
+from typing import Any
 
 import polars as pl
 
@@ -8,6 +10,8 @@ from callsheet.ledger.database import Connection
 from callsheet.providers.simulator.chat import COMPLETION_ID
 
 Schema = Mapping[str, type[pl.DataType]]
+
+SIMULATED_MARKER = f'"id":"{COMPLETION_ID}"'.encode()
 
 _CELLS = "SELECT cell_id, model, arm, item, repeat, state, labels::text FROM cells WHERE plan = $1"
 _ATTEMPTS = """
@@ -26,6 +30,20 @@ async def read_frame(connection: Connection, statement: str, schema: Schema, *ar
     return pl.DataFrame([tuple(row) for row in rows], schema=dict(schema), orient="row")
 
 
+async def copy_frame(
+    connection: Connection, statement: str, schema: Mapping[str, Any], *arguments: object
+) -> pl.DataFrame:
+    """Makes no Python object for a row, so it suits millions of them."""
+    with TemporaryFile() as file:
+
+        async def keep(data: bytes) -> None:
+            file.write(data)
+
+        await connection.copy_from_query(statement, *arguments, output=keep, format="csv")
+        file.seek(0)
+        return pl.read_csv(file, has_header=False, schema=dict(schema), raise_if_empty=False)
+
+
 async def read_cells(connection: Connection, plan: str, labels: Schema, fields: list[str]) -> pl.DataFrame:
     """Every planned cell with these labels, its attempts and these fields of its answer.
 
@@ -35,8 +53,9 @@ async def read_cells(connection: Connection, plan: str, labels: Schema, fields: 
     own = {"model": pl.String, "arm": pl.String, "item": pl.String, "repeat": pl.Int64, "state": pl.String}
     cells = await read_frame(connection, _CELLS, {**key, **own, "labels": pl.String}, plan)
     sent = {"first_attempt": pl.Int64, "attempts": pl.Int64, "sent_sha256": pl.String, "served_model": pl.String}
-    marker = f'"id":"{COMPLETION_ID}"'.encode()
-    attempts = await read_frame(connection, _ATTEMPTS, {**key, **sent, "is_simulated": pl.Boolean}, plan, marker)
+    attempts = await read_frame(
+        connection, _ATTEMPTS, {**key, **sent, "is_simulated": pl.Boolean}, plan, SIMULATED_MARKER
+    )
     texts = [
         f"CASE jsonb_typeof(answer -> ${at}::text) WHEN 'number' THEN trim_scale((answer -> ${at})::numeric)::text"
         f" ELSE answer ->> ${at} END"

@@ -1,10 +1,17 @@
 """`callsheet analyze`: statistics and reports from the ledger's views."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from callsheet.analysis.general import Report
+    from callsheet.analysis.general.reading import PlanData
+
+ReportT = TypeVar("ReportT", bound="Report")
 
 analyze = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Statistics, tables and figures.")
 
@@ -12,6 +19,217 @@ ReportFolder = Annotated[
     Path | None, Option("--out", "-o", metavar="DIR", help="The report's folder.  [default: NAME-report]")
 ]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="Sets every random choice.")]
+Draws = Annotated[int, Option(min=1000, max=100_000, help="Bootstrap draws.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The plan's name.")]
+Field = Annotated[str, Option(metavar="F", help="A field of the answers, or `text` for the whole reply.")]
+Arms = Annotated[
+    tuple[str, str] | None,
+    Option(metavar="FIRST SECOND", help="Two arms; LABEL=VALUE pools all with that label.  [default: the only two]"),
+]
+Cluster = Annotated[
+    str | None, Option(metavar="LABEL", help="Items that share this label are resampled together.  [default: item]")
+]
+Where = Annotated[
+    list[str] | None,
+    Option(metavar="LABEL=VALUE", help="Only such cells; `model` and `arm` count as labels. Repeatable."),
+]
+ReadAs = Annotated[
+    Literal["number", "category"] | None, Option(help="How to read the field.  [default: as its values are]")
+]
+Positive = Annotated[str | None, Option(metavar="VALUE", help="Analyse the share of answers with this value.")]
+AsJson = Annotated[bool, Option("--json", help="Print a list of findings; notices go to standard error.")]
+
+
+@analyze.command()
+def compare(
+    name: Name,
+    field: Field,
+    arms: Arms = None,
+    cluster: Cluster = None,
+    where: Where = None,
+    read_as: ReadAs = None,
+    positive: Positive = None,
+    draws: Draws = 20_000,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """How far a field moves between two arms, for each model."""
+    from callsheet.analysis import general
+
+    options = _options(cluster, where, read_as, positive, draws, seed)
+    _report(name, field, options, as_json, lambda plan: general.compare(plan.cells, arms, field, **options))
+
+
+@analyze.command()
+def invariance(
+    name: Name,
+    field: Field,
+    tolerance: Annotated[float, Option(metavar="X", help="The largest effect that does not matter.")],
+    arms: Arms = None,
+    cluster: Cluster = None,
+    where: Where = None,
+    read_as: ReadAs = None,
+    positive: Positive = None,
+    draws: Draws = 20_000,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Test that two arms agree within a tolerance. Exits 0 for pass, 1 for fail and 3 for undecided."""
+    from callsheet.analysis import general
+
+    options = _options(cluster, where, read_as, positive, draws, seed)
+    report = _report(
+        name, field, options, as_json, lambda plan: general.invariance(plan.cells, arms, field, tolerance, **options)
+    )
+    raise typer.Exit({"pass": 0, "fail": 1, "undecided": 3}[report.verdict])
+
+
+@analyze.command()
+def factors(
+    name: Name,
+    field: Field,
+    factor: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL[=BASELINE]", help="An arm label; repeatable.  [default: the plan's factors]"),
+    ] = None,
+    interactions: Annotated[bool, Option("--interactions", help="Also the two-way interactions.")] = False,
+    cluster: Cluster = None,
+    where: Where = None,
+    read_as: ReadAs = None,
+    positive: Positive = None,
+    draws: Draws = 20_000,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """The main effects of crossed arm labels on a field."""
+    from callsheet.analysis import general
+
+    options = _options(cluster, where, read_as, positive, draws, seed)
+    _report(
+        name,
+        field,
+        options,
+        as_json,
+        lambda plan: general.factors(plan.cells, field, factor, interactions=interactions, **options),
+    )
+
+
+@analyze.command()
+def calibration(
+    name: Name,
+    field: Field,
+    truth: Annotated[str, Option(metavar="LABEL", help="Says whether the event happened.")],
+    positive: Annotated[
+        str | None, Option(metavar="VALUE", help="The truth's value for the event.  [default: true, yes or 1]")
+    ] = None,
+    pair: Annotated[
+        str | None, Option(metavar="LABEL", help="Items that share this label are ranked, for pair accuracy.")
+    ] = None,
+    accept: Annotated[
+        Literal["low", "high"], Option(help="Accept at a low probability (of failure), or a high one (of success).")
+    ] = "low",
+    cost: Annotated[
+        list[float] | None, Option(help="Of a false accept; repeatable.  [default: 1, 2, 3, 5, 10, 20, 50]")
+    ] = None,
+    scale: Annotated[float, Option(help="The field's top, such as 100 for percentages.")] = 1,
+    clip: Annotated[float, Option(help="Log loss keeps probabilities this far from 0 and 1.")] = 0.001,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="DIR", help="Write the figures and results.csv here.")
+    ] = None,
+    cluster: Cluster = None,
+    where: Where = None,
+    read_as: ReadAs = None,
+    draws: Draws = 20_000,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Score reported probabilities against a truth label."""
+    from callsheet.analysis.general import forecasts
+    from callsheet.analysis.output import require_folder, write_file
+    from callsheet.cli.terminal import say
+
+    options = _options(cluster, where, read_as, positive, draws, seed)
+    options |= {"pair": pair, "accept": accept, "costs": cost or forecasts.COSTS, "scale": scale, "clip": clip}
+
+    def analyse(plan: "PlanData") -> "Report":
+        report = forecasts.calibration(plan.cells, field, truth, **options)
+        if out:
+            from callsheet.analysis.general.figures import write_figures
+
+            require_folder(out)
+            report.is_simulated = plan.is_simulated
+            write_file(out / "results.csv", report.as_csv().encode())
+            say(f"Wrote {', '.join(['results.csv', *(path.name for path in write_figures(report, out))])} in {out}")
+        return report
+
+    _report(name, field, options, as_json, analyse, labels=[truth, pair])
+
+
+@analyze.command()
+def attempts(
+    name: Name,
+    field: Annotated[str | None, Option(metavar="F", help="Also compare this field on first attempts only.")] = None,
+    arms: Arms = None,
+    cluster: Cluster = None,
+    where: Where = None,
+    read_as: ReadAs = None,
+    positive: Positive = None,
+    draws: Draws = 20_000,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Retries, refusals, latency and cost, and whether retries bias an effect."""
+    from callsheet.analysis import general
+
+    options = _options(cluster, where, read_as, positive, draws, seed)
+    _report(
+        name,
+        field,
+        options,
+        as_json,
+        lambda plan: general.attempts(plan.cells, plan.requests, arms, field, **options),
+        with_requests=True,
+    )
+
+
+def _options(
+    cluster: str | None, where: list[str] | None, read_as: str | None, positive: str | None, draws: int, seed: int
+) -> dict[str, Any]:
+    wanted: dict[str, list[str]] = {}
+    for each in where or ():
+        label, has_value, value = each.partition("=")
+        if not (label and has_value):
+            raise typer.BadParameter(f"{each!r} is not LABEL=VALUE", param_hint="--where")
+        wanted.setdefault(label, []).append(value)
+    return {"cluster": cluster, "where": wanted, "read_as": read_as, "positive": positive, "draws": draws, "seed": seed}
+
+
+def _report(
+    name: str,
+    field: str | None,
+    options: dict[str, Any],
+    as_json: bool,
+    analyse: "Callable[[PlanData], ReportT]",
+    *,
+    labels: Iterable[str | None] = (),
+    with_requests: bool = False,
+) -> ReportT:
+    from callsheet.analysis.general.reading import read_plan
+    from callsheet.cli.harness import explaining_errors, on_ledger
+    from callsheet.cli.terminal import say, show, show_json
+
+    wanted = [*labels, options["cluster"], *options["where"]]
+    plan = on_ledger(lambda database: read_plan(database, name, field, wanted, with_requests=with_requests))
+    with explaining_errors():
+        report = analyse(plan)
+    report.is_simulated = plan.is_simulated
+    if as_json:
+        show_json(report.rows())
+        for notice in report.warnings():
+            say(f"Note: {notice}")
+    else:
+        show(str(report))
+    return report
 
 
 @analyze.command()
@@ -19,7 +237,7 @@ def paper(
     name: Annotated[str, Argument(metavar="NAME", help="The study's name.")],
     out: ReportFolder = None,
     reviewer: Annotated[list[str] | None, Option(help="Report on this reviewer only; repeatable.")] = None,
-    draws: Annotated[int, Option(min=1000, max=100_000, help="Bootstrap draws.")] = 20_000,
+    draws: Draws = 20_000,
     seed: Seed = 0,
     figures: Annotated[bool, Option(help="Draw the figures.")] = True,
     boosting: Annotated[bool, Option("--boosting", help="Also try gradient boosting; needs scikit-learn.")] = False,

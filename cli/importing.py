@@ -1,5 +1,87 @@
 """`callsheet import`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
 import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from callsheet.ledger.imports.store import Imported
 
 commands = typer.Typer()
+
+_ROLES = {"fields": "answer fields", "text": "reply text", "served_model": "served model"}
+
+
+def _column(help: str) -> Any:
+    return Option(metavar="COLUMN", help=help)
+
+
+@commands.command("import")
+def import_answers(
+    file: Annotated[Path, Argument(metavar="FILE", help="A row for each answer: CSV, TSV, XLSX, JSONL or Parquet.")],
+    name: Annotated[str | None, Option(help="The new plan's name.  [default: the file's]")] = None,
+    item: Annotated[list[str] | None, _column("What was asked about; repeatable.  [default: item or id]")] = None,
+    model: Annotated[list[str] | None, _column("Who answered; repeatable.  [default: model]")] = None,
+    arm: Annotated[list[str] | None, _column("The condition; repeatable.  [default: arm]")] = None,
+    repeat: Annotated[str | None, _column("Tells apart calls with the same request.  [default: repeat]")] = None,
+    field: Annotated[list[str] | None, _column("A field of the answer; repeatable.")] = None,
+    text: Annotated[str | None, _column("The reply's whole text.")] = None,
+    served_model: Annotated[str | None, _column("The model's version.  [default: served_model]")] = None,
+    label: Annotated[list[str] | None, _column("Must have one value for each item or arm; repeatable.")] = None,
+    ignore: Annotated[list[str] | None, _column("Is left out; repeatable.")] = None,
+    repeat_of: Annotated[
+        list[str] | None, Option(metavar="ARM=ORIGINAL", help="An arm that sent another's request again; repeatable.")
+    ] = None,
+    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where the numbers fit both.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Store answers collected elsewhere as a plan, for analysis and export."""
+    from callsheet.cli.harness import explaining_errors, on_ledger
+    from callsheet.cli.terminal import say, show, show_json
+    from callsheet.ledger.imports.mapping import Columns, read_answers
+    from callsheet.ledger.imports.store import store_answers
+    from callsheet.prompts.plan import PLAN_NAME
+
+    plan = file.stem if name is None else name
+    if not PLAN_NAME.fullmatch(plan):
+        cause = f"{plan!r} cannot name a plan; give up to 100 letters, digits, '.', '_' or '-'"
+        raise typer.BadParameter(cause, param_hint="--name")
+    originals = dict(each.partition("=")[::2] for each in repeat_of or ())
+    columns = Columns(
+        item=item or (),
+        model=model or (),
+        arm=arm or (),
+        repeat=[repeat] if repeat else (),
+        served_model=[served_model] if served_model else (),
+        text=[text] if text else (),
+        fields=field or (),
+        labels=label or (),
+        ignored=ignore or (),
+    )
+    with explaining_errors():
+        answers = read_answers(file, columns, decimal=decimal, repeat_of=originals)
+    receipt = on_ledger(lambda database: store_answers(database, plan, answers))
+    if as_json:
+        show_json(receipt)
+    else:
+        show(_summary(receipt))
+        for notice in receipt.notices:
+            say(f"Note: {notice}")
+
+
+def _summary(receipt: "Imported") -> str:
+    from callsheet.cli.terminal import count
+
+    sizes = f"{count(receipt.models, 'model')}, {count(receipt.arms, 'arm')}, {count(receipt.items, 'item')}"
+    verb = "Imported" if receipt.change == "created" else "Already imported:"
+    lines = [f"{verb} {count(receipt.accepted, 'answer')} as plan {receipt.name} ({sizes})."]
+    lines += [
+        f"  {_ROLES.get(role, role.replace('_', ' '))}: {', '.join(names)}" for role, names in receipt.columns.items()
+    ]
+    if receipt.failed:
+        lines.append(f"Rows with no answer, stored as failed cells: {receipt.failed:,}.")
+    if receipt.absent:
+        lines.append(f"Answers that a model lacks though others have them: {receipt.absent:,}. They are not cells.")
+    return "\n".join(lines)

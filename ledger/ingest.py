@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from callsheet.ledger.database import Connection, columns
 from callsheet.ledger.sql import statements
@@ -28,7 +28,7 @@ CHUNK_CELLS = 4000
 CHUNK_BYTES = 32 * MB
 
 _CELL_COLUMNS = "id item_id repeat lane_id arm_id sha256 pieces schema_text_id size_bytes estimated_tokens"
-_ITEM_COLUMNS = "id plan_id position key sha256 labels long_fields long_texts"
+ITEM_COLUMNS = "id plan_id position key sha256 labels long_fields long_texts"
 _AUDIT_COLUMNS = "id contrast_id first_cell_id second_cell_id first_sha256 second_sha256 first_spans second_spans"
 
 
@@ -123,7 +123,7 @@ class Ingest:
         if self._conflicts:
             return
 
-        split_items = [_split(item) for item in new_items]
+        split_items = [split_fields(item.fields) for item in new_items]
         requests = [*new.values(), *changed.values()]
         bodies = {piece for request in requests for piece in request.pieces}
         bodies.update(request.schema for request in requests if request.schema)
@@ -133,7 +133,7 @@ class Ingest:
             (item_ids[item.key], plan_id, item.position, item.key, item.sha256, *parts, [text_ids[t] for t in texts])
             for item, (*parts, texts) in zip(new_items, split_items, strict=True)
         ]
-        await copy(self._connection, "items", _ITEM_COLUMNS, item_rows)
+        await copy(self._connection, "items", ITEM_COLUMNS, item_rows)
 
         cell_ids = dict(zip(new, await next_ids(self._connection, "cells", len(new)), strict=True))
         self._last_cell_ids.update((cell.lane_id, cell_id) for cell, cell_id in cell_ids.items())
@@ -230,13 +230,13 @@ def _next_chunk(rounds: Iterator[Round]) -> list[Round]:
     return chunk
 
 
-def _split(item: Item) -> tuple[str, str | None, list[bytes]]:
+def split_fields(fields: dict[str, Any]) -> tuple[str, str | None, list[bytes]]:
     """An item's labels, and its other fields as a pattern for Postgres's format() with the texts that fill it."""
-    labels = labels_of(item.fields)
-    if len(labels) == len(item.fields):
+    labels = labels_of(fields)
+    if len(labels) == len(fields):
         return encode(labels).decode(), None, []
     texts: dict[str, bytes] = {}
-    layout = Layout(lift_long_texts({name: v for name, v in item.fields.items() if name not in labels}, texts), {})
+    layout = Layout(lift_long_texts({name: v for name, v in fields.items() if name not in labels}, texts), {})
     pattern = b"".join(b"%s" if isinstance(part, str) else part.replace(b"%", b"%%") for part in layout.parts)
     return encode(labels).decode(), pattern.decode(), list(texts.values())
 

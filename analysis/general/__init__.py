@@ -1,1 +1,10 @@
-"""Analyses of any plan."""
+"""The paper's tests for any experiment, on a Polars or pandas frame with a row for each cell."""
+
+from callsheet.analysis.general.comparison import compare
+from callsheet.analysis.general.effects import factors
+from callsheet.analysis.general.forecasts import calibration
+from callsheet.analysis.general.report import Finding, Report
+from callsheet.analysis.general.retries import attempts
+from callsheet.analysis.general.tolerance import Verdict, invariance
+
+__all__ = ["Finding", "Report", "Verdict", "attempts", "calibration", "compare", "factors", "invariance"]

@@ -1,0 +1,95 @@
+"""What a frame shows of its arms: their order, their labels, and which repeat another's request."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from callsheet.analysis.general.columns import as_texts, bad, listing, plain_name
+from callsheet.prompts.problems import not_defined, quote
+
+# Columns of the views and exports that describe a call, and so are never an arm's label.
+_OWN = {
+    *("plan", "model", "arm", "item", "repeat", "repeat_of", "state", "text", "outcome", "error", "attempts"),
+    *("served_model", "input_tokens", "output_tokens", "cost_usd", "cell_id", "attempt_id", "request_sha256"),
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    labels: dict[str, str]
+    original: str  # the arm whose request it sends, which may be itself
+
+
+def describe_arms(frame: pl.DataFrame, ignored: Iterable[str]) -> list[Arm]:
+    """In the order of an Enum column, or else by name. A label is a column that has one value in each arm."""
+    skipped = _OWN.union(ignored)
+    columns = [
+        name
+        for name, kind in frame.schema.items()
+        if name not in skipped and not name.startswith(("item.", "answer.")) and not kind.is_nested()
+    ]
+    # Most columns show in the first rows that they vary, which spares reading them whole.
+    for part in (frame.head(2000), frame):
+        counts = part.group_by("arm").agg(pl.col(name).n_unique() for name in columns)
+        columns = [name for name in columns if counts[name].max() == 1]
+    firsts = frame.filter(pl.col("arm").is_first_distinct()).sort("arm")
+    texts = {plain_name(name): as_texts(firsts[name]) for name in columns}
+    originals = _originals(frame, firsts)
+    return [
+        Arm(name, {label: each[at] for label, each in texts.items() if each[at] is not None}, originals.get(name, name))
+        for at, name in enumerate(firsts["arm"])
+    ]
+
+
+def _originals(frame: pl.DataFrame, firsts: pl.DataFrame) -> dict[str, str]:
+    if "repeat_of" in frame.columns:
+        return dict(firsts.select("arm", pl.col("repeat_of").cast(pl.String)).drop_nulls().iter_rows())
+    if "request_sha256" not in frame.columns:
+        return {}
+    key = ["model", "item", "request_sha256"]
+    sent = frame.select("arm", *key).drop_nulls().unique()
+    sizes = dict(sent.group_by("arm").len().iter_rows())
+    ranks = {name: (-sizes.get(name, 0), at) for at, name in enumerate(firsts["arm"])}
+    shared = sent.join(sent, on=key).group_by("arm", "arm_right").len().rows()
+    covers = [(arm, other) for arm, other, count in shared if count == sizes[arm]]
+    return dict(sorted(covers, key=lambda pair: ranks[pair[1]], reverse=True))
+
+
+def one_for_each_request(arms: Iterable[Arm]) -> list[Arm]:
+    """Leaves out those that repeat another of them."""
+    chosen: dict[str, Arm] = {}
+    for arm in arms:
+        if arm.original not in chosen or arm.name == arm.original:
+            chosen[arm.original] = arm
+    return list(chosen.values())
+
+
+def select(arms: Sequence[Arm], selector: str) -> list[Arm]:
+    """An arm by its name, or with LABEL=VALUE all that have that label."""
+    if named := [arm for arm in arms if arm.name == selector]:
+        return named
+    label, is_pool, value = selector.partition("=")
+    if not is_pool:
+        raise bad("arms", not_defined("arm", selector, (arm.name for arm in arms)))
+    if not (values := levels(arms, label)):
+        known = dict.fromkeys(name for arm in arms for name in arm.labels)
+        raise bad("arms", not_defined("the arm label", label, known))
+    if value not in values:
+        raise bad("arms", f"no arm has {quote(label)} = {quote(value)}; its values are {listing(values)}")
+    return one_for_each_request(arm for arm in arms if arm.labels.get(label) == value)
+
+
+def levels(arms: Iterable[Arm], label: str) -> list[str]:
+    return list(dict.fromkeys(arm.labels[label] for arm in arms if label in arm.labels))
+
+
+def shared_labels(groups: Sequence[Sequence[Arm]]) -> list[str]:
+    """Labels that tell arms of one group apart and have a value in every group, so that pairs must agree in them."""
+    shared = []
+    for label in dict.fromkeys(name for group in groups for arm in group for name in arm.labels):
+        values = [{arm.labels.get(label) for arm in group} for group in groups]
+        if any(len(each) > 1 for each in values) and set.intersection(*values) - {None}:
+            shared.append(label)
+    return shared

@@ -1,0 +1,142 @@
+"""Turns a user's frame into the one shape that the analyses read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from callsheet.analysis.general.arms import Arm, describe_arms
+from callsheet.analysis.general.columns import (
+    Frame,
+    Kind,
+    ReadAs,
+    Where,
+    as_polars,
+    as_texts,
+    as_values,
+    bad,
+    field_column,
+    filtered,
+    label_column,
+)
+from callsheet.prompts.design import DEFAULT_ARM
+from callsheet.prompts.problems import quote
+
+KEY = ["model", "arm", "item", "repeat"]
+IS_ANSWERED = pl.col("value").is_not_null()
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`rows` has KEY, `cluster`, `value`, `served_model`, and `lack`, which says why a value is null.
+
+    Items and clusters are numbered in the order of their names, so that the order of rows changes no draw.
+    """
+
+    rows: pl.DataFrame
+    kind: Kind
+    arms: list[Arm]
+    cluster_name: str
+
+    def by_model(self) -> dict[str, pl.DataFrame]:
+        return by_model(self.rows)
+
+
+def by_model(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    parts = rows.partition_by("model", as_dict=True)
+    return {model: parts[model,] for model in rows["model"].unique().sort()}
+
+
+def keyed(data: Frame, where: Where | None = None) -> pl.DataFrame:
+    """The frame with every column of KEY, models and arms as Enums."""
+    frame = as_polars(data)
+    if frame.is_empty():
+        raise bad("data", "has no rows")
+    if "item" not in frame.columns:
+        raise bad("data", "needs a column 'item', which says what each answer is about")
+    defaults = {"model": DEFAULT_ARM, "arm": DEFAULT_ARM, "repeat": 1}
+    frame = frame.with_columns(pl.lit(value).alias(name) for name, value in defaults.items() if name not in frame)
+    for name in KEY:
+        if frame[name].has_nulls():
+            raise bad(name, f"is missing in {frame[name].null_count():,} rows")
+    frame = frame.with_columns(_ordered(frame[name]) for name in ("model", "arm"))
+    return filtered(frame, where or {})
+
+
+def _ordered(column: pl.Series) -> pl.Series:
+    if isinstance(column.dtype, pl.Enum):
+        return column
+    names = column.unique()
+    return as_texts(column).cast(
+        pl.Enum(as_texts(names.sort() if names.dtype.is_numeric() else as_texts(names).sort()))
+    )
+
+
+def prepare(
+    data: Frame,
+    field: str,
+    *,
+    cluster: str | None,
+    where: Where | None,
+    read_as: ReadAs | None = None,
+    positive: object = None,
+    extra: Mapping[str, str] | None = None,
+) -> Cells:
+    """`extra` maps further columns of `rows` to the labels that fill them."""
+    frame = keyed(data, where)
+    given = field_column(frame, field)
+    state = as_texts(frame["state"]) if "state" in frame.columns and given.name != "state" else pl.lit("accepted")
+    is_accepted = state == "accepted"
+    values, kind = as_values(frame.select(pl.when(is_accepted).then(given)).to_series(), field, read_as, positive)
+    items = numbered(frame["item"])
+    lack = pl.when(is_accepted).then(pl.lit(f"with no usable {field}")).otherwise(state)
+    rows = frame.select(
+        "model",
+        "arm",
+        "repeat",
+        item=items,
+        cluster=numbered(label_column(frame, cluster)) if cluster else items,
+        value=values,
+        lack=pl.when(values.is_null()).then(lack).cast(pl.Categorical),
+        served_model=(pl.col("served_model") if "served_model" in frame.columns else pl.lit(None))
+        .cast(pl.String)
+        .cast(pl.Categorical),
+        **{name: label_column(frame, label) for name, label in (extra or {}).items()},
+    )
+    if not (is_first := rows.select(pl.struct(KEY).is_first_distinct()).to_series()).all():
+        model, arm, item = frame.filter(~is_first).select(KEY[:3]).row(0)
+        cell = f"model {quote(model)}, arm {quote(arm)} and item {quote(str(item))}"
+        raise bad("data", f"has several rows for {cell}; number them in a column 'repeat'")
+    if cluster:
+        rows = _one_cluster_an_item(rows, frame["item"], cluster)
+    return Cells(rows, kind, describe_arms(frame, [given.name]), cluster or "item")
+
+
+def numbered(column: pl.Series) -> pl.Series:
+    return as_texts(column).replace("", None).rank("dense")
+
+
+def _one_cluster_an_item(rows: pl.DataFrame, items: pl.Series, cluster: str) -> pl.DataFrame:
+    low, high = pl.col("cluster").min().over("item"), pl.col("cluster").max().over("item")
+    faults = rows.select(is_split=low != high, is_lacking=low.is_null())
+    if (lacking := items.filter(faults["is_lacking"]).unique(maintain_order=True)).len():
+        cause = f"{len(lacking):,} items have no {quote(cluster)}, such as {quote(str(lacking[0]))}"
+        raise bad("cluster", f"{cause}; leave them out with --where, or choose another label")
+    if (split := items.filter(faults["is_split"])).len():
+        cause = f"item {quote(str(split[0]))} has several values of {quote(cluster)}"
+        raise bad("cluster", f"{cause}, but a cluster is a group of whole items")
+    return rows.with_columns(cluster=low)
+
+
+def lacks(rows: pl.DataFrame) -> str:
+    """Why answers are missing, such as "3 failed, 12 pending"."""
+    counts = rows["lack"].drop_nulls().cast(pl.String).value_counts().sort("lack")
+    return ", ".join(f"{count:,} {why}" for why, count in counts.iter_rows())
+
+
+def version_notice(model: str, rows: pl.DataFrame) -> list[str]:
+    versions = rows["served_model"].drop_nulls().cast(pl.String).value_counts().sort("served_model")
+    if len(versions) < 2:
+        return []
+    told = ", ".join(f"{quote(name)} ({count:,})" for name, count in versions.head(8).iter_rows())
+    return [f"{model}: its answers came from {len(versions):,} model versions: {told}."]

@@ -1,0 +1,136 @@
+"""Finds columns in a user's frame, and reads them as text, numbers or truth values."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import polars as pl
+
+from callsheet.prompts.problems import BadInput, Problem, not_defined, quote
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Frame: TypeAlias = "pl.DataFrame | pd.DataFrame"
+Where: TypeAlias = Mapping[str, object]
+ReadAs = Literal["number", "category"]
+
+# An export puts these before a name that another column has.
+_PREFIXES = ("item.", "arm.", "answer.")
+_TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    BINARY = "binary"
+    CATEGORY = "category"
+
+
+def bad(place: str, cause: str) -> BadInput:
+    return BadInput([Problem(place, cause)])
+
+
+def as_polars(data: Frame) -> pl.DataFrame:
+    if isinstance(data, pl.DataFrame):
+        return data
+    if not hasattr(data, "reset_index"):
+        raise TypeError(f"expected a Polars or pandas DataFrame, not {type(data).__name__}")
+    table = data.reset_index(drop=not any(name and name not in data for name in data.index.names))
+    # An object column may mix types, which Arrow refuses.
+    return pl.from_pandas(table.astype({name: "string" for name, kind in table.dtypes.items() if kind == "object"}))
+
+
+def plain_name(column: str) -> str:
+    return next((column.removeprefix(prefix) for prefix in _PREFIXES if column.startswith(prefix)), column)
+
+
+def field_column(frame: pl.DataFrame, name: str) -> pl.Series:
+    return _first(frame, [f"answer.{name}", name], "field", name)
+
+
+def label_column(frame: pl.DataFrame, name: str) -> pl.Series:
+    return _first(frame, [name, *(prefix + name for prefix in _PREFIXES)], "label", name)
+
+
+def _first(frame: pl.DataFrame, candidates: list[str], kind: str, name: str) -> pl.Series:
+    for candidate in candidates:
+        if candidate in frame.columns:
+            if frame[candidate].dtype.is_nested():
+                raise bad(kind, f"{quote(name)} holds lists or objects, where single values are needed")
+            return frame[candidate]
+    raise bad(kind, not_defined(f"the {kind}", name, map(plain_name, frame.columns)))
+
+
+def as_texts(column: pl.Series) -> pl.Series:
+    """As `where` in a plan compares them. pandas turns whole numbers into floats when one is missing."""
+    if column.dtype.is_float() or column.dtype.is_decimal():
+        return column.cast(pl.Float64).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return column.cast(pl.String)
+
+
+def text_of(value: object) -> str:
+    return str(as_texts(pl.Series([value]))[0])
+
+
+def listing(values: Iterable[object], limit: int = 8) -> str:
+    texts = [quote(str(value)) for value in values]
+    return ", ".join(texts[:limit]) + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")
+
+
+def _some_of(texts: pl.Series) -> str:
+    return listing(texts.drop_nulls().unique().sort())
+
+
+def filtered(frame: pl.DataFrame, where: Where) -> pl.DataFrame:
+    """A list means any of its values."""
+    for name, wanted in where.items():
+        texts = as_texts(label_column(frame, name))
+        values = [text_of(each) for each in (wanted if isinstance(wanted, list | tuple | set) else [wanted])]
+        frame = frame.filter(texts.is_in(values))
+        if absent := [value for value in values if not (texts == value).any()]:
+            raise bad("where", f"no cell has {quote(name)} = {quote(absent[0])}; its values are {_some_of(texts)}")
+    return frame
+
+
+def as_events(column: pl.Series, name: str, positive: object = None) -> pl.Series:
+    """True where the value is `positive` or, without one, where it reads as true, yes or 1."""
+    texts = as_texts(column).str.strip_chars().replace("", None)
+    if positive is not None:
+        wanted = text_of(positive)
+        events = texts == wanted
+        if not events.any() and (alike := texts.str.to_lowercase() == wanted.lower()).any():
+            events = alike
+        if not events.any() and texts.count():
+            raise bad("positive", f"{quote(name)} is never {quote(wanted)}; its values are {_some_of(texts)}")
+        return events
+    events = texts.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+    if events.count() < texts.count():
+        raise bad(name, f"is not true or false: it has {_some_of(texts)}; name the value that counts with --positive")
+    return events
+
+
+def as_values(column: pl.Series, name: str, read_as: ReadAs | None, positive: object) -> tuple[pl.Series, Kind]:
+    """Floats, or texts for a category. What cannot be used is null."""
+    if positive is not None:
+        return as_events(column, name, positive).cast(pl.Float64), Kind.BINARY
+    if read_as != "category" and column.dtype.is_numeric():
+        return _finite(column.cast(pl.Float64)), Kind.NUMBER
+    texts = as_texts(column).str.strip_chars().replace("", None)
+    if read_as == "category":
+        return texts, Kind.CATEGORY
+    numbers = texts.cast(pl.Float64, strict=False)
+    if numbers.count() == texts.count() or (read_as == "number" and numbers.count()):
+        return _finite(numbers), Kind.NUMBER
+    if numbers.count():
+        others = texts.filter(numbers.is_null())
+        cause = f"is a number in {numbers.count():,} answers but not in {others.count():,}, such as {_some_of(others)}"
+        raise bad(name, f"{cause}; --read-as number counts those as missing, and --read-as category compares texts")
+    if texts.drop_nulls().str.to_lowercase().is_in(["true", "false"]).all():
+        return as_events(texts, name).cast(pl.Float64), Kind.BINARY
+    if read_as == "number":
+        raise bad(name, f"is never a number; its values are {_some_of(texts)}")
+    return texts, Kind.CATEGORY
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    return pl.select(pl.when(numbers.is_finite()).then(numbers)).to_series()

@@ -1,0 +1,114 @@
+"""`analyze compare`: how far a field moves between two arms, and whether that is more than between repeats."""
+
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+from callsheet.analysis.bootstrap import DRAWS, Statistic, intersection_union
+from callsheet.analysis.general.cells import prepare
+from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where
+from callsheet.analysis.general.pairs import FIRST, SECOND, Pairing, Pairs
+from callsheet.analysis.general.report import ALL, Finding, Report, Value, known, number_style, p_text, told
+
+_CLAIMS = {"difference": "the mean differs", "excess": "it moves more than between repeats"}
+
+
+def compare(
+    data: Frame,
+    arms: Sequence[object] | None,
+    field: str,
+    *,
+    cluster: str | None = None,
+    where: Where | None = None,
+    read_as: ReadAs | None = None,
+    positive: object = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Report:
+    """For each model, the second arm's `field` against the first's. An arm is a name, or LABEL=VALUE for a pool."""
+    cells = prepare(data, field, cluster=cluster, where=where, read_as=read_as, positive=positive)
+    pairing = Pairing(cells, arms, draws, seed)
+    report = Report(heading(pairing, field, positive), "pairs", cells.cluster_name, notices=pairing.notices)
+    by_model: dict[str, dict[str, Finding]] = {}
+    for pairs in pairing:
+        statistics = measure(pairing, pairs)
+        values: dict[str, Value] = {**(statistics or {_names(cells.kind)[0]: math.nan})}
+        found = by_model[pairs.model] = report.add(pairs.model, values, 0, dropped=pairs.dropped)
+        for name in _CLAIMS.keys() & statistics.keys():
+            each = statistics[name]
+            found[name].details["p_value"] = known(each.p_above() if name == "excess" else each.p_different())
+        report.notices += pairs.notices
+    _lay_out(report, pairing, by_model)
+    _test_all_models(report, by_model)
+    return report
+
+
+def heading(pairing: Pairing, field: str, positive: object) -> str:
+    first, second = pairing.names
+    return f"{field}{'' if positive is None else f' = {positive}'}: {second} against {first}"
+
+
+def movement_name(kind: Kind) -> str:
+    return "movement" if kind is Kind.NUMBER else "flip_rate"
+
+
+def _names(kind: Kind) -> list[str]:
+    return ["difference"] * (kind is not Kind.CATEGORY) + [movement_name(kind), "exact_agreement"]
+
+
+def measure(pairing: Pairing, pairs: Pairs) -> dict[str, Statistic]:
+    """Empty with no complete pair. The excess is taken on the pairs that have repeats."""
+    mean, rows, kind = pairing.bootstrap.mean, pairs.rows, pairing.cells.kind
+    if rows.is_empty():
+        return {}
+    moved = movement_name(kind)
+    found = {} if kind is Kind.CATEGORY else {"difference": mean(rows, SECOND - FIRST)}
+    found |= {moved: mean(rows, pairing.distance, floor=0), "exact_agreement": mean(rows, SECOND == FIRST)}
+    if kind is not Kind.CATEGORY:
+        found |= {"mean_first": mean(rows, FIRST), "mean_second": mean(rows, SECOND)}
+    if len(repeated := rows.drop_nulls("noise")):
+        noise = pl.col("noise")
+        found[f"repeat_{moved}"] = mean(repeated, noise, floor=0)
+        found["excess"] = mean(repeated, pairing.distance.cast(pl.Float64) - noise)
+    return found
+
+
+def _lay_out(report: Report, pairing: Pairing, by_model: dict[str, dict[str, Finding]]) -> None:
+    kind, style = pairing.cells.kind, number_style(pairing.cells.rows["value"])
+    styles = dict.fromkeys(_names(kind), style) | {"exact_agreement": ".1%"}
+    styles |= {"difference": f"+{style}"} if "difference" in styles else {}
+    means = [] if kind is Kind.CATEGORY else ["mean_first", "mean_second"]
+    rows = []
+    for model, found in by_model.items():
+        first = next(iter(found.values()))
+        levels = [f"{found[name].estimate:{style}}" if name in found else "-" for name in means]
+        cells = [told(found, name, each) for name, each in styles.items()]
+        rows.append([model, first.count, first.details["dropped"], *levels, *cells])
+    names = [name.replace("_", " ") for name in styles]
+    report.table("", ["model", "pairs", "dropped", *pairing.names[: len(means)], *names], rows)
+
+    repeat = f"repeat_{movement_name(kind)}"
+    rows = [
+        [model, each.count, told(found, repeat, style), each.text(f"+{style}"), p_text(each.details["p_value"])]
+        for model, found in by_model.items()
+        if (each := found.get("excess"))
+    ]
+    header = ["model", "pairs", repeat.replace("_", " "), "excess", "p"]
+    report.table("Against repeats of the same request", header, rows)
+    if not rows:
+        report.notices.append("With no repeats, what the arms move cannot be told from the noise between calls.")
+
+
+def _test_all_models(report: Report, by_model: dict[str, dict[str, Finding]]) -> None:
+    lines = []
+    for name, claim in _CLAIMS.items():
+        tested = [found[name] for found in by_model.values() if name in found]
+        if len(by_model) > 1 and tested:
+            p_values = [p_value for each in tested if (p_value := each.details.get("p_value")) is not None]
+            is_known = len(p_values) == len(by_model)
+            joint = intersection_union(p_values) if is_known else math.nan
+            report.add(ALL, {f"p_{name}": joint}, sum(each.count for each in tested))
+            lines.append(f"  {claim}: {f'p {p_text(joint)}' if is_known else 'not tested, as a model lacks data'}")
+    if lines:
+        report.sections.append("\n".join(["For every model (intersection-union test)", *lines]))

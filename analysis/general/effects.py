@@ -1,0 +1,128 @@
+"""`analyze factors`: the main effects of the labels that cross into a plan's arms."""
+
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+from callsheet.analysis import factorial
+from callsheet.analysis.bootstrap import DRAWS, Bootstrap, Statistic, holm
+from callsheet.analysis.general.arms import Arm, levels, one_for_each_request, shared_labels
+from callsheet.analysis.general.cells import IS_ANSWERED, by_model, lacks, prepare, version_notice
+from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where, bad, listing
+from callsheet.analysis.general.report import ALPHA, Finding, Report, known, number_style, p_text
+from callsheet.prompts.problems import not_defined, quote
+
+
+def factors(
+    data: Frame,
+    field: str,
+    labels: Sequence[str] | None = None,
+    *,
+    interactions: bool = False,
+    cluster: str | None = None,
+    where: Where | None = None,
+    read_as: ReadAs | None = None,
+    positive: object = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Report:
+    """Each level of each label against the label's first level. LABEL=LEVEL names another first level.
+
+    By default the labels are those that a plan's `factors` put in the arms' names, or else all in which arms differ.
+    """
+    cells = prepare(data, field, cluster=cluster, where=where, read_as=read_as, positive=positive)
+    if cells.kind is Kind.CATEGORY:
+        values = listing(cells.rows["value"].drop_nulls().unique().sort())
+        raise bad(field, f"has no mean; name with --positive the value whose share you want, of {values}")
+    chosen, arms = _crossed(one_for_each_request(cells.arms), [labels] if isinstance(labels, str) else labels)
+    title = f"{field}{'' if positive is None else f' = {positive}'}: effects of {', '.join(chosen)}"
+    report = Report(title, "pairs", cells.cluster_name)
+    if others := [arm.name for arm in cells.arms if arm not in arms]:
+        report.notices.append(f"These arms are repeats or lack a factor, and are left out: {listing(others)}.")
+
+    # Labels are renamed, as a user's may be called `item` or `value`.
+    names = {f"factor {at}": label for at, label in enumerate(chosen)}
+    crossing = {column: chosen[label] for column, label in names.items()}
+    strata = _other_crossed_labels(arms, chosen)
+    design = pl.DataFrame(
+        {"arm": pl.Series([arm.name for arm in arms], dtype=cells.rows["arm"].dtype)}
+        | {column: pl.Series([arm.labels[label] for arm in arms]) for column, label in names.items()}
+        | {"stratum": pl.Series([repr([arm.labels.get(label) for label in strata]) for arm in arms]).rank("dense")}
+    ).cast({column: pl.Enum(each) for column, each in crossing.items()})
+    rows = cells.rows.join(design, on="arm", maintain_order="left")
+    bootstrap = Bootstrap(rows["cluster"], draws, seed)
+    for model, own in by_model(rows).items():
+        effects = factorial.main_effects(
+            bootstrap, own, pl.col("value"), crossing, ["cluster", "item", "repeat", "stratum"]
+        )
+        tests = []
+        for (column, level), effect in effects.items():
+            details = {"factor": names[column], "level": level, "baseline": crossing[column][0]}
+            value = math.nan if effect.difference is None else effect.difference
+            found = report.add(model, {"effect": value}, 0, **details, dropped=effect.dropped)
+            tests.append((found["effect"], effect.difference))
+        _test(tests)
+        tests = []
+        for (one, other), each in factorial.interactions(bootstrap, effects, crossing).items() if interactions else ():
+            details = {"factor": names[one[0]], "level": one[1], "baseline": crossing[one[0]][0]}
+            details |= {"other_factor": names[other[0]], "other_level": other[1]}
+            tests.append((report.add(model, {"interaction": each}, 0, **details)["interaction"], each))
+        _test(tests)
+        if any(effect.dropped for effect in effects.values()):
+            why = f" ({lacks(own)})" if own["value"].has_nulls() else ""
+            report.notices.append(f"{model}: pairs with a missing answer{why} or no counterpart were dropped.")
+        report.notices += version_notice(model, own.filter(IS_ANSWERED))
+    _lay_out(report, f"+{number_style(rows['value'])}")
+    return report
+
+
+def _crossed(arms: list[Arm], labels: Sequence[str] | None) -> tuple[dict[str, list[str]], list[Arm]]:
+    """Each factor's levels, and the arms that have a level of each."""
+    present = list(dict.fromkeys(label for arm in arms for label in arm.labels))
+    varied = [label for label in present if len(levels(arms, label)) > 1]
+    named = (part.partition("=")[0] for arm in arms for part in arm.name.split(",") if "=" in part)
+    given = labels or [label for label in dict.fromkeys(named) if label in varied] or varied
+    baselines = dict((each, "") if each in present else each.partition("=")[::2] for each in given)
+    for label, baseline in baselines.items():
+        if label not in present:
+            raise bad("factor", not_defined("the arm label", label, present))
+        if baseline and baseline not in levels(arms, label):
+            raise bad("factor", not_defined("the level", baseline, levels(arms, label)))
+    if not baselines:
+        raise bad("factor", "no label tells the arms apart; give the plan `factors`, or its arms `labels`")
+    arms = [arm for arm in arms if all(label in arm.labels for label in baselines)]
+    chosen = {label: sorted(levels(arms, label), key=first.__ne__) for label, first in baselines.items()}
+    for label in chosen:
+        rests = [tuple(arm.labels[other] for other in chosen if other != label) for arm in arms]
+        if len(set(zip(rests, (arm.labels[label] for arm in arms), strict=True))) == len(set(rests)):
+            cause = f"no two arms differ in {quote(label)} alone, so its effect cannot be told from that of the others"
+            raise bad("factor", f"{cause}; choose the factors with --factor, among {listing(present)}")
+    return chosen, arms
+
+
+def _other_crossed_labels(arms: list[Arm], chosen: dict[str, list[str]]) -> list[str]:
+    groups = [[arm for arm in arms if arm.labels[label] == level] for label, each in chosen.items() for level in each]
+    return [label for label in shared_labels(groups) if label not in chosen]
+
+
+def _test(tests: Sequence[tuple[Finding, Statistic | None]]) -> None:
+    p_values = [math.nan if statistic is None else statistic.p_different() for _, statistic in tests]
+    for (finding, _), p_value, adjusted in zip(tests, p_values, holm(p_values), strict=True):
+        finding.details.update(p_value=known(p_value), p_adjusted=known(adjusted))
+
+
+def _lay_out(report: Report, style: str) -> None:
+    effects, pairings = [], []
+    for each in report.findings:
+        details, adjusted = each.details, each.details["p_adjusted"]
+        names = [each.model, details["factor"], f"{details['baseline']} -> {details['level']}"]
+        result = [each.text(style), p_text(adjusted), "*" * (adjusted is not None and adjusted < ALPHA)]
+        if each.statistic == "effect":
+            effects.append([*names, each.count, details["dropped"], *result])
+        else:
+            pairings.append([*names, f"{details['other_factor']} = {details['other_level']}", *result])
+    report.table("", ["model", "factor", "change", "pairs", "dropped", "effect", "p (Holm)", ""], effects, names=3)
+    header = ["model", "factor", "change", "with", "added effect", "p (Holm)", ""]
+    report.table("Interactions", header, pairings, names=4)
+    report.sections.append(f"* p below {ALPHA:g}, after Holm's adjustment over a model's rows in that table.")

@@ -1,0 +1,177 @@
+"""`analyze calibration`: reported probabilities against what was true, and what deciding on them would cost."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Literal
+
+import polars as pl
+
+from callsheet.analysis.bootstrap import DRAWS, Bootstrap, Statistic, draw_together
+from callsheet.analysis.general.cells import IS_ANSWERED, KEY, by_model, lacks, numbered, prepare, version_notice
+from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where, as_events, bad, listing
+from callsheet.analysis.general.report import Report, Value, told
+from callsheet.analysis.metrics import CLIP, brier, cost_threshold, decision_loss, log_loss, placements
+from callsheet.prompts.problems import quote
+
+BINS = 10
+COSTS = (1, 2, 3, 5, 10, 20, 50)
+
+_P, _EVENT = pl.col("value"), pl.col("event")
+_SCORES = {"brier": "Brier", "log_loss": "log loss", "auc": "AUC", "pair_accuracy": "pair accuracy"}
+
+
+def calibration(
+    data: Frame,
+    field: str,
+    truth: str,
+    *,
+    positive: object = None,
+    pair: str | None = None,
+    accept: Literal["low", "high"] = "low",
+    costs: Sequence[float] = COSTS,
+    scale: float = 1,
+    clip: float = CLIP,
+    cluster: str | None = None,
+    where: Where | None = None,
+    read_as: ReadAs | None = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Report:
+    """For each model and arm. `field` over `scale` is the probability that `truth` is true, or equals `positive`.
+
+    Pair accuracy ranks the items that share `pair`. `accept` says which end of the scale is the good one.
+    """
+    if not (0 < scale < math.inf and 0 < clip < 0.5 and all(0 < cost < math.inf for cost in costs)):
+        raise bad("options", "the scale and the costs must be above 0, and the clip between 0 and 0.5")
+    if accept not in ("low", "high"):
+        raise bad("accept", "must be 'low' or 'high'")
+    group = pair or cluster
+    extra = {"event": truth} | ({"pair": group} if group else {})
+    cells = prepare(data, field, cluster=cluster or pair, where=where, read_as=read_as, extra=extra)
+    rows = cells.rows.with_columns(
+        value=_probabilities(cells.rows["value"], cells.kind, field, scale),
+        event=as_events(cells.rows["event"], truth, positive),
+        pair=numbered(cells.rows["pair"]) if group else None,
+    )
+    # Clusters that are pairs need not be named twice.
+    if not pair and group and not _are_pairs(rows):
+        rows = rows.with_columns(pair=None)
+    event = quote(truth if positive is None else f"{truth} = {positive}")
+    report = Report(f"{field} as the probability of {event}", "answers", cells.cluster_name)
+    bootstrap = Bootstrap(rows["cluster"], draws, seed)
+    planned = dict(rows.select(KEY[1:]).unique().group_by("arm").len().iter_rows())
+    scores, bins, curve = [], [], []
+    for model, own in by_model(rows).items():
+        for arm in own["arm"].unique().sort():
+            part = own.filter(pl.col("arm") == arm)
+            scored, missing = part.drop_nulls(["value", "event"]), planned[arm]
+            missing -= len(scored)
+            names = [model, arm] if len(cells.arms) > 1 else [model]
+            if missing:
+                why = _why_missing(part, planned[arm], truth)
+                report.notices.append(f"{', '.join(names)}: {missing:,} of {planned[arm]:,} are left out ({why}).")
+            found = report.add(model, _scores(bootstrap, scored, clip), len(scored), arm=arm, missing=missing)
+            shown = [told(found, name, ".3f") for name in (*_SCORES, "calibration_error")]
+            scores.append([*names, len(scored), missing, *shown])
+            if len(scored):
+                bins.append([*names, *_reliability(report, bootstrap, scored, model, arm)])
+                curve.append([*names, *_curve(report, bootstrap, scored, model, arm, costs, accept)])
+        report.notices += version_notice(model, own.filter(IS_ANSWERED))
+
+    stubs = ["model", "arm"] if len(cells.arms) > 1 else ["model"]
+    report.table("", [*stubs, "answers", "missing", *_SCORES.values(), "ECE"], scores, len(stubs))
+    caption = f"Reliability: the share with {event} (and the number of answers), by the probability reported"
+    report.table(caption, [*stubs, *(f"to {(at + 1) / BINS:g}" for at in range(BINS))], bins, len(stubs))
+    wrong = f"an item {'with' if accept == 'low' else 'without'} {event}"
+    caption = (
+        f"Accepting at a {accept} probability: the share accepted, and the loss for each answer,\n"
+        f"when accepting {wrong} costs this much and a false reject costs 1"
+    )
+    report.table(caption, [*stubs, *(f"cost {cost:g}" for cost in costs)], curve, len(stubs))
+    return report
+
+
+def _probabilities(values: pl.Series, kind: Kind, field: str, scale: float) -> pl.Series:
+    if kind is Kind.CATEGORY:
+        raise bad(field, f"is not a probability; its values are {listing(values.drop_nulls().unique().sort())}")
+    if len(outside := values.filter(~values.is_between(0, scale))):
+        cause = f"is outside 0 to {scale:g} in {len(outside):,} answers, such as {outside[0]:g}"
+        raise bad(field, f"{cause}; give its top with --scale, such as 100 for percentages")
+    return values if scale == 1 else (values / scale).round(15)
+
+
+def _are_pairs(rows: pl.DataFrame) -> bool:
+    members = rows.select("pair", "item", "event").drop_nulls().unique()
+    return not members.select("pair", "event").is_duplicated().any() and members["pair"].is_duplicated().any()
+
+
+def _why_missing(part: pl.DataFrame, planned: int, truth: str) -> str:
+    unlabelled, absent = len(part.filter(IS_ANSWERED, _EVENT.is_null())), planned - len(part)
+    reasons = [lacks(part), f"{unlabelled:,} with no {truth}" * bool(unlabelled)]
+    return ", ".join(filter(None, [*reasons, f"{absent:,} that only other models have" * bool(absent)]))
+
+
+def _scores(bootstrap: Bootstrap, rows: pl.DataFrame, clip: float) -> dict[str, Value]:
+    if rows.is_empty():
+        return {"brier": math.nan}
+    gaps = rows.group_by(_bin()).agg(gap=(_P - _EVENT).sum().abs())
+    found: dict[str, Value] = {
+        "brier": bootstrap.mean(rows, brier(_P, _EVENT), floor=0),
+        "log_loss": bootstrap.mean(rows, log_loss(_P, _EVENT, clip), floor=0),
+        "auc": _auc(bootstrap, rows) if rows["event"].n_unique() == 2 else math.nan,
+        "base_rate": bootstrap.mean(rows, _EVENT),
+        "mean_probability": bootstrap.mean(rows, _P, floor=0),
+        "calibration_error": math.fsum(gaps["gap"]) / len(rows),
+    }
+    key = ["pair", "repeat"]
+    credits = placements(rows.drop_nulls("pair"), _P, _EVENT, key).filter(_EVENT).drop_nulls("placement")
+    if len(
+        pairs := credits.group_by(key, maintain_order=True).agg(pl.col("placement").mean(), pl.col("cluster").min())
+    ):
+        found["pair_accuracy"] = replace(bootstrap.mean(pairs, pl.col("placement")), bounds=(0, 1))
+    return found
+
+
+def _auc(bootstrap: Bootstrap, rows: pl.DataFrame) -> Statistic:
+    """Each class's mean placement is the AUC, and the AUC varies as their sum does (DeLong's linearisation)."""
+    placed = placements(rows, _P, _EVENT, [])
+    half = pl.col("placement") - pl.col("placement").mean() / 2
+    events, others = (bootstrap.mean(placed.filter(side), half) for side in (_EVENT, ~_EVENT))
+    return replace(events + others, bounds=(0, 1), rows=len(rows))
+
+
+def _bin() -> pl.Expr:
+    """A probability on an edge belongs to the bin below it."""
+    return ((_P * BINS).round(12).ceil() - 1).clip(0).cast(pl.Int8).alias("bin")
+
+
+def _reliability(report: Report, bootstrap: Bootstrap, rows: pl.DataFrame, model: str, arm: str) -> list[str]:
+    parts = {at: part for (at,), part in sorted(rows.with_columns(_bin()).partition_by("bin", as_dict=True).items())}
+    rates = {at: bootstrap.mean(part, _EVENT) for at, part in parts.items()}
+    draw_together(rates.values())
+    shown = ["-"] * BINS
+    for at, part in parts.items():
+        details = {"arm": arm, "bin": at + 1, "probability": part["value"].mean()}
+        report.add(model, {"observed_rate": rates[at]}, len(part), **details)
+        shown[at] = f"{rates[at].value:.2f} ({len(part)})"
+    return shown
+
+
+def _curve(
+    report: Report, bootstrap: Bootstrap, rows: pl.DataFrame, model: str, arm: str, costs: Sequence[float], accept: str
+) -> list[str]:
+    is_bad = _EVENT if accept == "low" else ~_EVENT
+    points = {}
+    for cost in costs:
+        # The threshold is rounded as a prompt prints it, and an answer equal to it is rejected.
+        threshold = Decimal(cost_threshold(cost))
+        rejects = float(threshold) <= _P if accept == "low" else float(1 - threshold) >= _P
+        loss = bootstrap.mean(rows, decision_loss(rejects, is_bad, cost), floor=0)
+        points[cost] = {"acceptance": bootstrap.mean(rows, ~rejects), "loss": loss}
+    draw_together(each for point in points.values() for each in point.values())
+    for cost, point in points.items():
+        report.add(model, point, len(rows), arm=arm, cost=float(cost))
+    report.add(model, {"reject_all_loss": len(rows.filter(~is_bad)) / len(rows)}, len(rows), arm=arm)
+    return [f"{points[cost]['acceptance'].value:.0%} {points[cost]['loss'].value:.3f}" for cost in costs]

@@ -1,0 +1,148 @@
+"""Pairs the answers of two arms, or two pools of arms, and measures how much repeated calls differ."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from callsheet.analysis.bootstrap import Bootstrap
+from callsheet.analysis.general.arms import Arm, one_for_each_request, select, shared_labels
+from callsheet.analysis.general.cells import IS_ANSWERED, Cells, lacks, version_notice
+from callsheet.analysis.general.columns import Kind, bad, listing, text_of
+from callsheet.prompts.problems import quote
+
+FIRST, SECOND = pl.col("value"), pl.col("value_second")
+STRADDLES = (pl.col("served_model") != pl.col("served_model_second")).fill_null(False)
+
+_UNIT = ["item", "repeat", "stratum"]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """One model's complete pairs. Columns of the second arm end in `_second`.
+
+    `noise` is the mean distance between the item's repeated calls, and null without repeats.
+    """
+
+    model: str
+    rows: pl.DataFrame
+    dropped: int
+    notices: list[str]
+
+
+class Pairing:
+    def __init__(self, cells: Cells, arms: Sequence[object] | None, draws: int, seed: int) -> None:
+        self.cells = cells
+        self.names = _two_names(cells.arms, arms)
+        self.sides = [select(cells.arms, name) for name in self.names]
+        first, second = ({arm.name for arm in side} for side in self.sides)
+        if both := first & second:
+            raise bad("arms", f"{listing(sorted(both))} would be on both sides of the comparison")
+        self._labels = shared_labels(self.sides)
+        self._roles = self._assign_roles()
+        compared = cells.rows.filter(pl.col("arm").is_in(sorted(first | second)))
+        self.bootstrap = Bootstrap(compared["cluster"], draws, seed)
+
+    @property
+    def distance(self) -> pl.Expr:
+        return (SECOND - FIRST).abs() if self.cells.kind is Kind.NUMBER else SECOND != FIRST
+
+    @property
+    def notices(self) -> list[str]:
+        if max(map(len, self.sides)) == 1:
+            return []
+        pools = " and ".join(f"{name} pools {len(side)}" for name, side in zip(self.names, self.sides, strict=True))
+        agree = f"; a pair's arms agree in {listing(self._labels)}" if self._labels else ""
+        is_crossed = self._roles.filter("is_compared").select("side", "stratum").is_duplicated().any()
+        return [f"{pools} arms{agree}{'; where several arms fit, each is paired with each' * is_crossed}."]
+
+    def __iter__(self) -> Iterator[Pairs]:
+        """Models with no cell in these arms are left out."""
+        is_paired = False
+        for model, own in self.cells.by_model().items():
+            rows = own.join(self._roles, on="arm", maintain_order="left")
+            if rows["is_compared"].any():
+                pairs = self._pair(model, rows)
+                is_paired |= bool(len(pairs.rows) or pairs.dropped)
+                yield pairs
+        if not is_paired:
+            first, second = map(quote, self.names)
+            raise bad("arms", f"{first} and {second} have no model, item and repeat in common, so there is no pair")
+
+    def _assign_roles(self) -> pl.DataFrame:
+        """A row for each compared arm and each repeat of one. `request` joins an arm with its repeats."""
+        strata: dict[tuple[str | None, ...], int] = {}
+        roles: dict[str, tuple[int, int, int, bool]] = {}
+        by_original: dict[str, tuple[int, int, int, bool]] = {}
+        for side, arms in enumerate(self.sides):
+            for arm in arms:
+                stratum = strata.setdefault(tuple(map(arm.labels.get, self._labels)), len(strata))
+                roles[arm.name] = (side, stratum, len(roles), True)
+                by_original.setdefault(arm.original, (*roles[arm.name][:3], False))
+        for arm in self.cells.arms:
+            if arm.original in by_original:
+                roles.setdefault(arm.name, by_original[arm.original])
+        rows = [(name, *role) for name, role in roles.items()]
+        return pl.DataFrame(rows, ["arm", "side", "stratum", "request", "is_compared"], orient="row").cast(
+            {"arm": self.cells.rows["arm"].dtype, "side": pl.Int8, "stratum": pl.Int16, "request": pl.Int16}
+        )
+
+    def _pair(self, model: str, rows: pl.DataFrame) -> Pairs:
+        compared = rows.filter("is_compared")
+        noise = _noise(rows, self.cells.kind)
+        marked = compared.join(noise, on=["request", "item"], how="left", maintain_order="left")
+        first, second = (marked.filter(side=side).drop("side", "model", "request", "is_compared") for side in (0, 1))
+        planned = first.join(second.drop("cluster"), on=_UNIT, suffix="_second", maintain_order="left")
+        complete = planned.filter(FIRST.is_not_null(), SECOND.is_not_null())
+        # A repeat that is missing takes the whole pair out of the repeat control, as NaN spreads through the mean.
+        complete = complete.with_columns(noise=pl.mean_horizontal("noise", "noise_second"))
+        dropped, notices = len(planned) - len(complete), []
+        if dropped:
+            paired = compared.join(planned, on=_UNIT, how="semi")
+            why = "; ".join(
+                f"{name}: {lacks(paired.filter(side=side))}"
+                for side, name in enumerate(self.names)
+                if paired.filter(side=side)["value"].has_nulls()
+            )
+            notices.append(f"{model}: dropped {dropped:,} of {len(planned):,} pairs for a missing answer ({why}).")
+        for name, own, other in zip(self.names, (first, second), (second, first), strict=True):
+            # A further repeat of a paired item is no loss: it measures the noise.
+            if alone := len(own.join(other, on=["item", "stratum"], how="anti")):
+                notices.append(f"{model}: {alone:,} cells of {name} have no counterpart, and are in no pair.")
+        if lost := complete["noise"].is_nan().sum():
+            notices.append(f"{model}: {lost:,} pairs lack a planned repeat, and are left out of the repeat control.")
+        if changed := version_notice(model, rows.filter(IS_ANSWERED)):
+            notices.append(f"{changed[0]} {len(complete.filter(STRADDLES)):,} pairs straddle a change.")
+        return Pairs(model, complete.with_columns(pl.col("noise").fill_nan(None)), dropped, notices)
+
+
+def _two_names(known: Sequence[Arm], arms: Sequence[object] | None) -> list[str]:
+    if arms is None:
+        names = [arm.name for arm in one_for_each_request(known)]
+        if len(names) != 2:
+            raise bad("arms", f"name the two to compare; there {'are' if names[1:] else 'is only'} {listing(names)}")
+        return names
+    if isinstance(arms, str) or len(arms) != 2:
+        raise bad("arms", "must be two: the first and the second")
+    return [text_of(each) for each in arms]
+
+
+def _noise(rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
+    """For each request with several calls, the mean distance over all pairs of them. NaN with under two answers."""
+    key = ["request", "item"]
+    calls = rows.select(*key, "value").filter(pl.struct(key).is_duplicated())
+    answers = calls.drop_nulls().sort(*key, "value")
+    groups = answers.select(pl.struct(key).rle_id()).to_series().to_numpy().astype(np.intp)
+    sizes = np.bincount(groups)
+    if kind is Kind.CATEGORY:
+        runs = answers.select(pl.struct(*key, "value").rle_id()).to_series().to_numpy().astype(np.intp)
+        distances = (sizes[groups] - np.bincount(runs)[runs]) / 2
+    else:
+        # The gap below each sorted value lies between all the values under it and all the others.
+        below = np.arange(len(groups)) - (sizes.cumsum() - sizes)[groups]
+        distances = np.diff(answers["value"].to_numpy(), prepend=0) * below * (sizes[groups] - below)
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(groups, distances) / (sizes * (sizes - 1) / 2)
+    measured = answers.select(key).unique(maintain_order=True).with_columns(noise=pl.Series(means, dtype=pl.Float64))
+    return calls.select(key).unique().join(measured, on=key, how="left").with_columns(pl.col("noise").fill_null(np.nan))

@@ -1,0 +1,166 @@
+"""`analyze attempts`: what the answers took, and whether retries or a change of model version made the effect."""
+
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+from callsheet.analysis.bootstrap import DRAWS, Statistic
+from callsheet.analysis.general.cells import KEY, by_model, keyed, prepare, version_notice
+from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where, as_polars, as_texts, bad, listing
+from callsheet.analysis.general.comparison import heading
+from callsheet.analysis.general.pairs import FIRST, SECOND, STRADDLES, Pairing, Pairs
+from callsheet.analysis.general.report import ALPHA, Report, Value, known, number_style, p_text, told
+from callsheet.providers.outcomes import Outcome
+
+# The model never saw these requests, so the next one is still its first try.
+_TURNED_AWAY = [Outcome.THROTTLED.value, Outcome.ACCOUNT_ERROR.value]
+_COUNTED = [Outcome.INVALID.value, Outcome.REFUSED.value, Outcome.TRUNCATED.value, Outcome.THROTTLED.value]
+_GOOD = [Outcome.ACCEPTED.value, Outcome.SUPERSEDED.value]
+_OUTCOME = pl.col("outcome")
+_RETRIED = "was retried"
+_STYLES = {"latency_median_s": ".2f", "latency_p95_s": ".2f", "cost_usd": ",.4f"}
+
+
+def attempts(
+    data: Frame,
+    requests: Frame,
+    arms: Sequence[object] | None = None,
+    field: str | None = None,
+    *,
+    cluster: str | None = None,
+    where: Where | None = None,
+    read_as: ReadAs | None = None,
+    positive: object = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Report:
+    """`requests` has rows of the `attempts` view. With `field`, the effect is also taken on first attempts alone."""
+    if arms is not None and field is None:
+        raise bad("field", "is needed to compare the arms")
+    frame = keyed(data, where)
+    cells = frame.select(
+        *KEY,
+        is_missing=as_texts(frame["state"]) != "accepted" if "state" in frame.columns else pl.lit(False),
+        served_model=pl.col("served_model") if "served_model" in frame.columns else pl.lit(None, pl.String),
+    ).with_row_index("cell")
+    sent = _requests_of(cells, requests)
+    number = pl.col("number")
+    tries = sent.group_by("cell").agg(
+        accepted=pl.when(Outcome.ACCEPTED.value == _OUTCOME).then(number).min(),
+        first=pl.when(~_OUTCOME.is_in(_TURNED_AWAY).fill_null(False)).then(number).min(),
+        last=number.max(),
+    )
+    is_retried = (pl.coalesce("accepted", "last") > pl.col("first")).fill_null(False)
+    cells = cells.join(tries, on="cell", how="left", maintain_order="left").with_columns(is_retried=is_retried)
+
+    report = Report("Attempts by model and arm", "pairs", cluster or "item")
+    _tally(report, cells, sent)
+    if sent.is_empty():
+        report.notices.append("No request is on record: the plan was imported, or has not been run.")
+    if field is None:
+        for model, own in by_model(cells).items():
+            report.notices += version_notice(model, own)
+        return report
+    frame = frame.with_columns(cells["is_retried"].alias(f"item.{_RETRIED}"))
+    extra = {"is_retried": _RETRIED}
+    answers = prepare(frame, field, cluster=cluster, where=None, read_as=read_as, positive=positive, extra=extra)
+    pairing = Pairing(answers, arms, draws, seed)
+    _compare_first_attempts(report, pairing, heading(pairing, field, positive), has_requests=not sent.is_empty())
+    return report
+
+
+def _requests_of(cells: pl.DataFrame, requests: Frame) -> pl.DataFrame:
+    """The requests of these cells, with `cell`, `number`, `outcome`, `latency_s` and `cost_usd`."""
+    frame = as_polars(requests)
+    if absent := [name for name in ("item", "number", "outcome") if name not in frame.columns]:
+        raise bad("requests", f"needs the columns {listing(absent)}, as in the `attempts` view")
+    if "latency_s" not in frame.columns and {"started_at", "finished_at"} <= set(frame.columns):
+        frame = frame.with_columns(
+            latency_s=(pl.col("finished_at") - pl.col("started_at")).dt.total_microseconds() / 1e6
+        )
+    key = [name for name in KEY if name in frame.columns]
+    given = frame.select(
+        *(as_texts(frame[name]).cast(cells[name].dtype, strict=False) for name in key),
+        pl.col("number").cast(pl.Int32),
+        _OUTCOME.cast(pl.String),
+        *(
+            (pl.col(name) if name in frame.columns else pl.lit(None)).cast(pl.Float64).alias(name)
+            for name in ("latency_s", "cost_usd")
+        ),
+    )
+    if len(key) < len(KEY) and cells.select(key).is_duplicated().any():
+        raise bad("requests", f"needs the columns {listing(set(KEY) - set(key))} to tell its cells apart")
+    return given.join(cells.select("cell", *KEY), on=key).drop("item", "repeat")
+
+
+def _tally(report: Report, cells: pl.DataFrame, sent: pl.DataFrame) -> None:
+    latency = pl.when(~_OUTCOME.is_in(_TURNED_AWAY)).then("latency_s")
+    by_request = sent.group_by("model", "arm").agg(
+        attempts=pl.len(),
+        **{outcome: _OUTCOME.eq(outcome).sum() for outcome in _COUNTED},
+        other_errors=(~_OUTCOME.is_in([*_COUNTED, *_GOOD])).sum(),
+        latency_median_s=latency.median(),
+        latency_p95_s=latency.quantile(0.95, "linear"),
+        cost_usd=pl.when(pl.col("cost_usd").count() > 0).then(pl.col("cost_usd").sum()),
+        unpriced=pl.col("cost_usd").null_count(),
+    )
+    by_cell = cells.group_by("model", "arm").agg(
+        cells=pl.len(), missing=pl.col("is_missing").sum(), retried=pl.col("is_retried").sum()
+    )
+    totals = by_cell.join(by_request, on=["model", "arm"], how="left").sort("model", "arm")
+    totals = totals.with_columns(pl.col(pl.UInt32).fill_null(0), pl.col(pl.Float64).fill_null(math.nan))
+    shown, rows = totals.drop("model", "arm", "unpriced").columns, []
+    for row in totals.iter_rows(named=True):
+        model, arm = row.pop("model"), row.pop("arm")
+        found = report.add(model, row, 0, arm=arm)
+        rows.append([model, arm, *(found[name].text(_STYLES.get(name, ",.0f")) for name in shown)])
+    header = ["model", "arm", *shown[:-4], "other", "median s", "p95 s", "USD"]
+    report.table("", header, rows, names=2)
+    if totals["cost_usd"].is_not_nan().any() and (unpriced := totals["unpriced"].sum()):
+        report.notices.append(f"The cost of {unpriced:,} attempts is not known, and is not in the sums.")
+
+
+def _compare_first_attempts(report: Report, pairing: Pairing, title: str, *, has_requests: bool) -> None:
+    is_category = pairing.cells.kind is Kind.CATEGORY
+    name, style = "flip_rate" if is_category else "difference", f"+{number_style(pairing.cells.rows['value'])}"
+    report.notices += pairing.notices
+    retries, versions = [], []
+    for pairs in pairing:
+        statistics = _measure(pairing, pairs, name, has_requests=has_requests)
+        straddling = len(pairs.rows.filter(STRADDLES))
+        values: dict[str, Value] = {name: math.nan, **statistics, "straddling_pairs": straddling}
+        found = report.add(pairs.model, values, len(pairs.rows), dropped=pairs.dropped)
+        report.notices += pairs.notices
+        p_value = statistics["retry_bias"].p_different() if "retry_bias" in statistics else math.nan
+        if "retry_bias" in found:
+            found["retry_bias"].details["p_value"] = known(p_value)
+        if p_value < ALPHA:
+            report.notices.append(f"{pairs.model}: retries changed the result; first attempts alone give another.")
+        first = found.get(f"first_attempt_{name}")
+        shown = [told(found, name, style), first.count if first else 0, first.text(style) if first else "-"]
+        retries.append([pairs.model, len(pairs.rows), *shown, told(found, "retry_bias", style), p_text(p_value)])
+        if straddling:
+            versions.append([pairs.model, straddling, told(found, f"same_version_{name}", style)])
+    label = name.replace("_", " ")
+    report.table(title, ["model", "pairs", label, "first-attempt pairs", f"their {label}", "retry bias", "p"], retries)
+    report.table(
+        "Pairs whose answers came from two model versions", ["model", "pairs", f"{label} without them"], versions
+    )
+
+
+def _measure(pairing: Pairing, pairs: Pairs, name: str, *, has_requests: bool) -> dict[str, Statistic]:
+    mean, rows = pairing.bootstrap.mean, pairs.rows
+    if rows.is_empty():
+        return {}
+    effect = SECOND - FIRST if name == "difference" else pairing.distance
+    found = {name: mean(rows, effect)}
+    first, second = pl.col("is_retried"), pl.col("is_retried_second")
+    if has_requests:
+        found["retry_rate_difference"] = mean(rows, second.cast(pl.Int8) - first.cast(pl.Int8))
+    if has_requests and len(unretried := rows.filter(~first, ~second)):
+        alone = found[f"first_attempt_{name}"] = mean(unretried, effect)
+        found["retry_bias"] = found[name] - alone
+    if 0 < len(same := rows.filter(~STRADDLES)) < len(rows):
+        found[f"same_version_{name}"] = mean(same, effect)
+    return found

@@ -1,0 +1,1 @@
+"""Answers collected elsewhere, stored as a plan that has no requests."""
