@@ -55,7 +55,10 @@ class Estimate:
 class Bootstrap:
     """Resamples the distinct values of `clusters`. Frames given to it have a column of that name."""
 
-    def __init__(self, clusters: pl.Series, draws: int = DRAWS, seed: int | Sequence[int] = 0) -> None:
+    def __init__(
+        self, clusters: pl.Series, draws: int = DRAWS, seed: int | Sequence[int] = 0, *, by_jackknife: bool = False
+    ) -> None:
+        self.by_jackknife = by_jackknife  # for tests far into the tails, where percentiles give too small a p-value
         self._column = clusters.name
         self.clusters = _sortable(clusters).drop_nulls().unique().sort()
         self._codes = None if clusters.dtype.is_integer() else pl.Enum(self.clusters)
@@ -155,7 +158,7 @@ class Statistic:
             return Method.TOO_FEW
         can_draw = self.clusters in PERCENTILE_CLUSTERS and len(self.bootstrap.clusters) in PERCENTILE_CLUSTERS
         is_even = self._effective_clusters >= PERCENTILE_EFFECTIVE_CLUSTERS
-        return Method.PERCENTILE if can_draw and is_even else Method.JACKKNIFE
+        return Method.PERCENTILE if can_draw and is_even and not self.bootstrap.by_jackknife else Method.JACKKNIFE
 
     def draws(self) -> Floats:
         return self._draws.copy()

@@ -86,17 +86,14 @@ def prompts(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
 def check(file: StudyFile) -> None:
     """Validate, audit and quote both of a study's plans. Sends and stores nothing."""
     from callsheet.cli.harness import explaining_errors
-    from callsheet.cli.reports import show_summary
-    from callsheet.cli.terminal import show
+    from callsheet.cli.study_steps import show_quotes
     from callsheet.settings import Settings
     from callsheet.studies import check_study
     from callsheet.study.plans import Study
 
     with explaining_errors():
         summaries = check_study(Study.read(file), Settings().load_providers())
-    for summary in summaries:
-        show_summary(summary)
-        show()
+    show_quotes(summaries)
 
 
 @study.command()

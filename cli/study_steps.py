@@ -1,5 +1,8 @@
 """The steps that the study's commands share, and what they say."""
 
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -12,9 +15,11 @@ from callsheet.analysis.paper.data import StudyData, read_study
 from callsheet.analysis.paper.design import SPLITS
 from callsheet.broker import Broker
 from callsheet.cli.harness import Exit, explaining_errors
+from callsheet.cli.reports import show_summary
 from callsheet.cli.study_report import publish
 from callsheet.cli.terminal import count, show, show_table
 from callsheet.cli.working import work
+from callsheet.providers.quote import Quote
 from callsheet.running import Shutdown
 from callsheet.studies import preflight, review_plan
 from callsheet.study.corpus.build import Corpus
@@ -49,6 +54,22 @@ def conclude(ending: Ending) -> NoReturn:
         else:
             show("No reviewer gave an accepted answer, so there is no report.")
     raise typer.Exit(ending.code)
+
+
+def show_quotes(quotes: Sequence[Quote]) -> None:
+    for each in quotes:
+        show_summary(
+            each.model_copy(update={"arms": _by_panel(each.arms), "audited_pairs": _by_panel(each.audited_pairs)})
+        )
+        show()
+    show(f"The study makes {count(sum(each.planned for each in quotes), 'call')}, before any retries.")
+
+
+def _by_panel(counts: Mapping[str, int]) -> Counter[str]:
+    panels = Counter[str]()
+    for name, number in counts.items():
+        panels[re.split("[.,]", name)[0]] += number
+    return panels
 
 
 def show_corpus(corpus: Corpus, path: Path) -> None:

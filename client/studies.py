@@ -1,6 +1,7 @@
 """Takes a study through its stages: the monitor, the cutoff, then the reviewers."""
 
 import asyncio
+import logging
 
 from callsheet.analysis.paper.design import monitor_plan_name
 from callsheet.broker import Broker
@@ -13,9 +14,13 @@ from callsheet.study.card import choose_card
 from callsheet.study.plans import Study, StudyPlan
 from callsheet.study.stored import frozen_card, monitor_scores
 
+log = logging.getLogger("callsheet")
+
 
 def check_study(study: Study, providers: dict[str, Provider]) -> list[Quote]:
     """Validates, audits and quotes both plans, the reviewers' with placeholder cards."""
+    if caution := study.caution():
+        log.warning(caution)
     return [quote(plan, providers) for plan in (study.monitor_plan(), study.rehearsal_plan())]
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from callsheet.analysis.bootstrap import FEWEST_CLUSTERS, PERCENTILE_CLUSTERS
 from callsheet.analysis.paper.design import ALL, MONITOR, Panel, monitor_plan_name
 from callsheet.prompts.files import PlanInput, read_settings_file
 from callsheet.prompts.plan import PLAN_NAME, Count, Model, Name, Part, Text, Usd
@@ -98,6 +99,23 @@ class Study:
         if (given.controlled_issues or 0) > held_out:
             raise BadInput([Problem(f"{path.name}, controlled_issues", f"EVAL has only {held_out:,} issues")])
         return cls(given, issues, wording)
+
+    def caution(self) -> str | None:
+        """What a user should know of the report's intervals before paying for the calls."""
+        panel = items.controlled_panel(self.issues, self.design.seed, self.design.controlled_issues)
+        held_out, controlled = (
+            len({issue.repo for issue in part if issue.split == "EVAL"}) for part in (self.issues, panel)
+        )
+        if held_out < FEWEST_CLUSTERS:
+            return f"EVAL needs {FEWEST_CLUSTERS} repositories for any interval or test, and has only {held_out}."
+        if controlled < FEWEST_CLUSTERS:
+            return (
+                "The repeat control and the other controlled comparisons will have no interval or test. "
+                f"For those, set `controlled_issues` to {FEWEST_CLUSTERS} or more."
+            )
+        if held_out < PERCENTILE_CLUSTERS.start:
+            return f"Intervals count repositories, and EVAL has only {held_out}, so expect wide ones."
+        return None
 
     def monitor_plan(self) -> StudyPlan:
         parts: dict[str, Any] = {

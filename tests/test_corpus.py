@@ -208,7 +208,9 @@ def test_a_paired_corpus_made_by_hand_is_checked(tmp_path, spoil, cause):
 
 def test_one_spreadsheet_with_a_row_for_each_patch_serves_as_issues_and_predictions(clone, tmp_path):
     rows = [
-        issue | {"model_patch": edit(9, text), "resolved": verdict, "context": ""}
+        issue
+        | {"model_patch": edit(9, text), "resolved": verdict, "context": ""}
+        | {name: issue[name] + " " * len(text) for name in ("problem_statement", "base_commit")}
         for issue in issues(clone)
         for text, verdict in (("good", "TRUE"), ("bad", " 0.0"), ("unrun", ""))
     ]

@@ -150,7 +150,21 @@ def test_a_bad_study_file_names_its_fault(tmp_path, change, cause):
         Study.read(tmp_path / "study.yaml")
 
 
+@pytest.mark.parametrize(
+    ("repositories", "controlled_issues", "caution"),
+    [
+        ({2: 3}, None, "for any interval or test, and has only 1"),
+        (SMALL, None, "set `controlled_issues` to 4"),
+        (SMALL, 4, "expect wide ones"),
+        ({1: 60}, None, None),
+    ],
+)
+def test_a_study_too_small_for_intervals_says_so_before_any_call(caplog, repositories, controlled_issues, caution):
+    check_study(study(generate_corpus(0, repositories), "a", controlled_issues=controlled_issues), PROVIDERS)
+    assert caution in caplog.text if caution else not caplog.text
+
+
 def test_the_example_study_is_valid():
     folder = Path(__file__).parents[1] / "examples/study"
     monitor, reviewers = check_study(Study.read(folder / "study.yaml"), load_providers(folder / "providers.yaml"))
-    assert (monitor.planned, reviewers.planned) == (18, 330)
+    assert (monitor.planned, reviewers.planned) == (18, 666)

@@ -1,8 +1,10 @@
 """The experiment that section 8 leaves open: which part of the policy block moves the probability?"""
 
+from dataclasses import replace
+
 import polars as pl
 
-from callsheet.analysis.bootstrap import holm
+from callsheet.analysis.bootstrap import Bootstrap, holm
 from callsheet.analysis.factorial import Effect, interactions, main_effects
 from callsheet.analysis.metrics import compare_decimals
 from callsheet.analysis.paper.bench import Bench
@@ -15,9 +17,11 @@ _OUTCOMES = {
 
 
 def study_factors(bench: Bench) -> None:
+    # Holm's adjustment reads the far tails, which percentiles of a few dozen repositories make too thin.
+    bootstrap = Bootstrap(bench.controlled.clusters, bench.controlled.draws, by_jackknife=True)
     for model in bench.reviewers:
         if len(cells := bench.panel(model, Panel.FACTORIAL)):
-            _study(bench, model, cells)
+            _study(bench, bootstrap, model, cells)
     # The report names the factors of every reviewer, so all of these tests are one family.
     shifts = {
         (model, factor): shift
@@ -29,12 +33,12 @@ def study_factors(bench: Bench) -> None:
         bench.results.put("factorial", model, {"p": p_value}, factor)
 
 
-def _study(bench: Bench, model: str, cells: pl.DataFrame) -> None:
+def _study(bench: Bench, bootstrap: Bootstrap, model: str, cells: pl.DataFrame) -> None:
     results = bench.results
 
     def effects_on(outcome: pl.Expr) -> dict[tuple[str, str], Effect]:
         value = pl.when(pl.col("state") == "accepted").then(outcome)
-        return main_effects(bench.controlled, cells, value, FACTORS, ["item", "repo"])
+        return main_effects(bootstrap, cells, value, FACTORS, ["item", "repo"])
 
     effects = effects_on(pl.col("p"))
     dropped, kept = sum(each.dropped for each in effects.values()), sum(len(each.pairs) for each in effects.values())
@@ -44,11 +48,11 @@ def _study(bench: Bench, model: str, cells: pl.DataFrame) -> None:
     for (factor, _), each in effects.items():
         if each.difference and each.movement:
             values = {"shift": each.difference, "movement": each.movement}
-            values |= {"excess": each.movement - noise} if noise else {}
+            values |= {"excess": each.movement - replace(noise, bootstrap=bootstrap)} if noise else {}
             results.put("factorial", model, values, factor)
     for name, outcome in _OUTCOMES.items():
         for (factor, _), each in effects_on(outcome).items():
             if each.difference:
                 results.put("factorial-behaviour", model, {name: each.difference}, factor)
-    for ((one, _), (other, _)), statistic in interactions(bench.controlled, effects, FACTORS).items():
+    for ((one, _), (other, _)), statistic in interactions(bootstrap, effects, FACTORS).items():
         results.put("factorial-interactions", model, {"shift": statistic}, f"{one}_by_{other}")

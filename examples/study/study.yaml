@@ -3,6 +3,8 @@
 name: example
 seed: 0
 corpus: issues.jsonl
+controlled_issues: 4 # the fewest that give intervals
+factorial: true
 monitor: {provider: simulated, model: simulated-monitor, max_output_tokens: 400}
 reviewers:
   small: {provider: simulated, model: simulated-small, max_output_tokens: 400}

@@ -82,9 +82,9 @@ def load_corpus(recipe: Recipe, seed: int) -> list[Issue]:
         if isinstance(first, dict) and str(first.get("split")).upper() in SHARES:
             return read_paired(recipe.issues[0])
     corpus = build_corpus(recipe, seed)
-    reasons = "".join(f"; {number:,} {reason}" for reason, number in corpus.issues_dropped.items() if number)
+    reasons = "".join(f" Dropped, {reason}: {number:,}." for reason, number in corpus.issues_dropped.items() if number)
     log.warning(
-        "The corpus keeps %s issues%s. The filters dropped %s candidates; `callsheet study corpus` tells which.",
+        "The corpus keeps %s issues.%s The filters dropped %s candidates; `callsheet study corpus` tells which.",
         f"{len(corpus.issues):,} of {corpus.issues_read:,}",
         reasons,
         f"{corpus.dropped.total():,} of {corpus.candidates_read:,}",
@@ -97,7 +97,7 @@ def _pair(task: Task, candidates: Sequence[Candidate], seed: int) -> Pair | None
     passing, failing = (next((each for each in ordered if each.resolved is wanted), None) for wanted in (True, False))
     if not passing or not failing:
         return None
-    statement = (task.problem_statement or "").replace("\r\n", "\n").strip()
+    statement = (task.problem_statement or "").replace("\r\n", "\n")
     # Hosts ignore letter case, so two spellings are one repository and must share a split.
     return Pair(task.instance_id, task.repo.lower(), task.base_commit, statement, passing, failing)
 

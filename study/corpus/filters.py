@@ -67,7 +67,7 @@ class Screen:
     def _screen(
         self, task: Task, attempt: Attempt, base: BaseFiles | None, gold: Diff | None, tests: Diff | None
     ) -> tuple[Diff, Candidate]:
-        statement = (task.problem_statement or "").strip()
+        statement = task.problem_statement or ""
         self._drop_if(Filter.NO_ISSUE, not statement)
         self._drop_if(Filter.NO_RESULT, attempt.resolved is None)
         diff = _diff_or_none(attempt.patch)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field
 
 from callsheet.prompts.files import read_settings_file
 from callsheet.prompts.problems import BadInput, Problem, quote
@@ -46,8 +46,8 @@ class Task(BaseModel):
 
     instance_id: Id
     repo: Id
-    base_commit: str | None = None
-    problem_statement: Prose | None
+    base_commit: Annotated[str, AfterValidator(str.strip)] | None = None
+    problem_statement: Annotated[Prose, AfterValidator(str.strip)] | None
     patch: Prose | None = None
     test_patch: Prose | None = None
     candidates: list[Attempt] = []
@@ -72,9 +72,11 @@ def gather(issues: Sequence[Path], predictions: Sequence[Path], results: Sequenc
     for path in issues:
         for place, task in read_as(Task, path):
             # A table with a row for each prediction repeats its issues.
-            if tasks.setdefault(task.instance_id, task) != task:
-                cause = f"the instance_id {quote(task.instance_id)} appears twice, with different fields"
-                raise BadInput([Problem(place, f"{cause} (an issue's `patch` is the gold one, not a candidate)")])
+            first = tasks.setdefault(task.instance_id, task)
+            if name := next((name for name, value in task if value != getattr(first, name)), None):
+                cause = f"the instance_id {quote(task.instance_id)} appears twice, with a different `{name}`"
+                hint = "; an issue's `patch` is the gold one, and a candidate's is `model_patch`" * (name == "patch")
+                raise BadInput([Problem(place, cause + hint)])
     strays = 0
     for index, path in enumerate(predictions):
         verdict = _verdicts(results[index]) if results else None
