@@ -90,6 +90,7 @@ async def get_plans(database: Ledger, query: Annotated[Listing, Query()]) -> Pla
 
 @router.get("/{name}")
 async def get_plan(name: str, database: Ledger) -> PlanStatus:
+    """Where the plan stands."""
     return await plan_status(database, name)
 
 
@@ -101,6 +102,7 @@ async def get_failures(name: str, database: Ledger) -> list[Failure]:
 
 @router.post("/{name}/pause")
 async def pause(name: str, database: Ledger) -> PlanStatus:
+    """Stops sending. Calls in flight still end and are recorded."""
     await control.pause(database, name)
     return await plan_status(database, name)
 
@@ -114,6 +116,7 @@ async def resume(name: str, database: Ledger) -> PlanStatus:
 
 @router.post("/{name}/cancel")
 async def cancel(name: str, database: Ledger) -> PlanStatus:
+    """Cancels the pending cells. `retry?cancelled=true` reopens them."""
     await control.cancel(database, name)
     return await plan_status(database, name)
 

@@ -8,13 +8,21 @@ from pydantic import BaseModel, Field
 
 from callsheet.app.plans import Paging, refuse_repeated_parameters
 from callsheet.app.state import Ledger
+from callsheet.ledger.candidates import Filters, View
 from callsheet.ledger.database import Database
-from callsheet.ledger.pages import View, exchange, page
+from callsheet.ledger.pages import ContrastSummary, contrasts, exchange, page, planned_request
 from callsheet.providers.outcomes import Outcome
 
 router = APIRouter(prefix="/plans/{name}", tags=["rows"], dependencies=[Depends(refuse_repeated_parameters)])
 
 Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Id = Annotated[int, Path(ge=1, lt=2**62)]
+
+
+class Bytes(Response):
+    """Never a type that a browser would run: a provider's error page may hold anything."""
+
+    media_type = "application/octet-stream"
 
 
 class RowPage(BaseModel):
@@ -40,6 +48,7 @@ class RowFilter(PairFilter):
 
 class CellFilter(RowFilter):
     state: Literal["pending", "running", "accepted", "failed", "cancelled"] | None = None
+    last_outcome: Outcome | None = None
 
 
 class AttemptFilter(RowFilter):
@@ -48,36 +57,48 @@ class AttemptFilter(RowFilter):
 
 @router.get("/cells", response_model=RowPage)
 async def get_cells(name: str, database: Ledger, query: Annotated[CellFilter, Query()]) -> Response:
+    """Planned cells, in sending order."""
     return await _rows(database, name, "cells", query)
 
 
 @router.get("/attempts", response_model=RowPage)
 async def get_attempts(name: str, database: Ledger, query: Annotated[AttemptFilter, Query()]) -> Response:
+    """Requests and how each ended, in sending order."""
     return await _rows(database, name, "attempts", query)
 
 
 @router.get("/responses", response_model=RowPage)
 async def get_responses(name: str, database: Ledger, query: Annotated[RowFilter, Query()]) -> Response:
+    """Accepted answers."""
     return await _rows(database, name, "responses", query)
 
 
 @router.get("/audit", response_model=RowPage)
 async def get_audit(name: str, database: Ledger, query: Annotated[AuditFilter, Query()]) -> Response:
+    """Audited pairs, with the spans that may differ."""
     return await _rows(database, name, "audits", query)
 
 
-@router.get("/attempts/{attempt_id}/{side}", response_class=Response)
-async def get_bytes(
-    name: str, attempt_id: Annotated[int, Path(ge=1, lt=2**62)], side: Literal["request", "response"], database: Ledger
-) -> Response:
+@router.get("/contrasts")
+async def get_contrasts(name: str, database: Ledger) -> list[ContrastSummary]:
+    """The plan's contrasts, and how many pairs each has."""
+    return await contrasts(database, name)
+
+
+@router.get("/cells/{cell_id}/request", response_class=Bytes)
+async def get_planned_request(name: str, cell_id: Id, database: Ledger) -> Response:
+    """The exact body of the cell's request, sent or not."""
+    return Bytes(await planned_request(database, name, cell_id))
+
+
+@router.get("/attempts/{attempt_id}/{side}", response_class=Bytes)
+async def get_bytes(name: str, attempt_id: Id, side: Literal["request", "response"], database: Ledger) -> Response:
     """The exact body that was sent or received."""
-    body = await exchange(database, name, attempt_id, side)
-    # A provider's error page must not run in the user's browser.
-    return Response(body, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"})
+    return Bytes(await exchange(database, name, attempt_id, side))
 
 
 async def _rows(database: Database, name: str, view: View, query: Paging) -> Response:
-    filters = query.model_dump(mode="json", exclude=set(Paging.model_fields))
+    filters = Filters(**query.model_dump(mode="json", exclude=set(Paging.model_fields)))
     found = await page(database, name, view, filters, query.cursor, query.limit)
     body = f'{{"items":[{",".join(found.rows)}],"next_cursor":{json.dumps(found.next_cursor)}}}'
     return Response(body, media_type="application/json")

@@ -1,19 +1,20 @@
--- Ranges keep a plan's first and last pages from scanning the rows of other plans.
-
--- name: cell_range
-SELECT min((SELECT id FROM ledger.cells WHERE (lane_id, id) > (lanes.id, 0) AND lanes.last_cell_id > 0
-            ORDER BY lane_id, id LIMIT 1)),
-       max(last_cell_id)
-FROM ledger.lanes WHERE plan_id = $1
-
--- name: attempt_range
-SELECT min(first_attempt_id), max(last_attempt_id) FROM ledger.lanes WHERE plan_id = $1
-
--- name: audit_range
-SELECT min(first_audit_id), max(last_audit_id) FROM ledger.contrasts WHERE plan_id = $1
+-- name: rows
+-- OFFSET 0 makes each key one lookup, whatever the planner believes of the plan's size.
+SELECT wanted.key, row_to_json(found)::text FROM unnest($1::bigint[]) WITH ORDINALITY AS wanted (key, place),
+LATERAL (SELECT {columns} FROM public.{view} WHERE {key} = wanted.key OFFSET 0) AS found
+WHERE {conditions}
+ORDER BY wanted.place
 
 -- name: request
 SELECT public.request_bytes(attempt_id) FROM public.attempts WHERE plan = $1 AND attempt_id = $2
 
 -- name: response
 SELECT response_body FROM public.attempts WHERE plan = $1 AND attempt_id = $2
+
+-- name: planned_request
+SELECT string_agg((SELECT body FROM ledger.texts WHERE id = piece.id), ''::bytea ORDER BY piece.place)
+FROM ledger.cells, unnest(pieces) WITH ORDINALITY AS piece (id, place)
+WHERE cells.id = $2 AND lane_id IN (SELECT id FROM ledger.lanes WHERE plan_id = $1)
+
+-- name: contrasts
+SELECT name, arms, may_differ, pairs FROM ledger.contrasts WHERE plan_id = $1 ORDER BY id
