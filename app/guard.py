@@ -3,14 +3,17 @@
 import re
 from hmac import compare_digest
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from callsheet.app import web
 from callsheet.app.problems import problem
 
 # These hold no data, and probes and browsers cannot send a token.
-OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+OPEN_PATHS = frozenset({"/healthz", "/readyz", "/openapi.json", *web.FILES})
+# Answers hold prompts and models' text, which no browser may keep or take for a page.
+_CAUTIONS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 
 
@@ -22,7 +25,13 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(Headers(scope=scope), scope["path"]) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
+
+        async def send_with_cautions(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_CAUTIONS)
+            await send(message)
+
+        await (refusal or self._app)(scope, receive, send_with_cautions)
 
     def _refusal(self, headers: Headers, path: str) -> Response | None:
         if self._is_loopback:

@@ -1,1 +1,31 @@
-"""The web page's files."""
+"""The web page and the API reference: static files that call the REST routes."""
+
+from importlib.resources import files
+from pathlib import PurePath
+
+from fastapi import APIRouter, Request, Response
+
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# With Trusted Types required and no policy allowed, no string can become markup, even through a bug here.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+
+FILES = {"/": "index.html", "/docs": "docs.html"} | {
+    f"/assets/{file.name}": file.name
+    for file in files(__name__).iterdir()
+    if file.name.endswith((".css", ".js", ".svg"))
+}
+
+router = APIRouter(include_in_schema=False)
+
+
+async def _serve(request: Request) -> Response:
+    name = FILES[request.scope["path"]]
+    headers = {"Content-Security-Policy": _POLICY, "Referrer-Policy": "same-origin"}
+    return Response((files(__name__) / name).read_bytes(), 200, headers, _MEDIA_TYPES[PurePath(name).suffix])
+
+
+for _path in FILES:
+    router.add_api_route(_path, _serve, methods=["GET", "HEAD"])
