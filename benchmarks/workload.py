@@ -38,11 +38,11 @@ class Call(NamedTuple):
     user_message: str
 
 
-def write_plan(path: Path, *, calls: int, texts: int, text_bytes: int) -> None:
+def write_plan(path: Path, *, calls: int, texts: int, text_bytes: int, max_models: int = _MAX_MODELS) -> None:
     """A matched experiment of exactly `calls` cells: arms over every text, then repeats of some texts."""
     if calls < 2 * texts:
         raise ValueError("--calls must be at least twice --texts, so that two arms can be contrasted")
-    models = [f"model-{number + 1}" for number in range(min(_MAX_MODELS, calls // (2 * texts)))]
+    models = [f"model-{number + 1}" for number in range(min(max_models, calls // (2 * texts)))]
     whole_arms, rest = divmod(calls, len(models) * texts)
     repeated_texts, odd_calls = divmod(rest, len(models))
     arms: dict[str, Any] = {
