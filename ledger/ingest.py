@@ -1,35 +1,27 @@
-"""Copies a plan's items, cells and audits into the ledger a chunk at a time, comparing them with what is stored."""
+"""Copies a plan's new items, cells and audits into the ledger, a chunk at a time."""
 
-import asyncio
-from array import array
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from itertools import chain
 
+from callsheet.ledger.chunks import Chunk, Chunks
+from callsheet.ledger.comparison import Comparison, Known
 from callsheet.ledger.database import Connection, columns
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Count, Tallies
-from callsheet.ledger.texts import copy, next_ids, store_texts
-from callsheet.prompts.expansion import CellKey, Expansion, Round
+from callsheet.ledger.texts import TEXT_COLUMNS, copy, identify_texts, next_ids
+from callsheet.prompts.expansion import Expansion, Round
 from callsheet.prompts.intake import Draft
-from callsheet.prompts.layout import Layout, lift_long_texts
-from callsheet.prompts.limits import MB
-from callsheet.prompts.problems import Problems, quote
-from callsheet.prompts.rendering import Request
-from callsheet.prompts.revision import KEEP_OR_RENAME, Corrections
-from callsheet.prompts.spool import Item
-from callsheet.prompts.values import encode, labels_of
+from callsheet.prompts.pairing import CellKey
 
 SQL = statements("submit")
 
-CHUNK_CELLS = 4000
-CHUNK_BYTES = 32 * MB
-
 _CELL_COLUMNS = "id item_id repeat lane_id arm_id sha256 pieces schema_text_id size_bytes estimated_tokens"
 ITEM_COLUMNS = "id plan_id position key sha256 labels long_fields long_texts"
-_AUDIT_COLUMNS = "id contrast_id first_cell_id second_cell_id first_sha256 second_sha256 first_spans second_spans"
+_AUDIT_COLUMNS = "contrast_id first_cell_id second_cell_id first_sha256 second_sha256 first_spans second_spans"
+
+_Row = tuple[object, ...]
 
 
 @dataclass(frozen=True)
@@ -43,223 +35,132 @@ class Parts:
     audited_contrasts: frozenset[str]
 
 
-class _Cell(NamedTuple):
-    item_id: int
-    repeat: int
-    lane_id: int
-    arm_id: int
+@dataclass
+class _Rows:
+    items: list[_Row] = field(default_factory=list)
+    cells: list[_Row] = field(default_factory=list)
+    corrected_cells: list[_Row] = field(default_factory=list)
+    audits: list[_Row] = field(default_factory=list)
 
 
 class Ingest:
-    def __init__(
-        self,
-        connection: Connection,
-        draft: Draft,
-        parts: Parts,
-        corrections: Corrections,
-        conflicts: Problems,
-        tallies: Tallies,
-        *,
-        is_known: bool,
-    ) -> None:
+    """`comparison` is None for a new plan."""
+
+    def __init__(self, connection: Connection, draft: Draft, parts: Parts, comparison: Comparison | None) -> None:
         self._connection = connection
-        self._draft = draft
         self._parts = parts
-        self._corrections = corrections
-        self._conflicts = conflicts
-        self._tallies = tallies
-        self._is_known = is_known
+        self._comparison = comparison
         self._expansion = Expansion(draft)
-        self._added: Counter[tuple[int, int]] = Counter()
+        self._groups = {key: (parts.lanes[key[0]], parts.arms[key[1]]) for key in draft.cells}
+        self._corrected = {key for key in draft.cells if comparison and comparison.corrections.covers(*key)}
+        self._added: Counter[CellKey] = Counter()
         self._last_cell_ids: dict[int, int] = {}
         self._audit_ids: tuple[int | None, int | None] = None, None
-        self._given_item_ids = array("q")
-        self.corrected = 0
-
-    @property
-    def added(self) -> int:
-        return self._added.total()
+        self._last_item: dict[str, int] = {}  # whose repeats may go on in the next chunk
 
     async def run(self) -> None:
-        rounds = iter(self._expansion)
-        upcoming = asyncio.ensure_future(asyncio.to_thread(_next_chunk, rounds))
-        try:
-            while chunk := await asyncio.shield(upcoming):
-                # The next chunk is rendered while Postgres takes this one.
-                upcoming = asyncio.ensure_future(asyncio.to_thread(_next_chunk, rounds))
-                await self._store(chunk)
-        finally:
-            with suppress(Exception):
-                await upcoming
-        if self._is_known:
-            await self._find_what_was_left_out()
-        self._conflicts.raise_if_any()
+        async with Chunks(self._expansion) as chunks:
+            while chunk := await chunks.next():
+                known = await self._comparison.compare_chunk(chunk) if self._comparison else Known(self._last_item)
+                if not (self._comparison and self._comparison.conflicts):
+                    await self._store(chunk, known, chunks)
+        if self._comparison:
+            await self._comparison.conclude()
 
-    async def publish(self) -> None:
+    async def publish(self, tallies: Tallies) -> None:
         """Puts the new cells in their lanes' queues. The lanes must be locked."""
-        await self._connection.execute(SQL["insert_tallies"], *columns(self._added, 2))
-        for (lane_id, arm_id), cells in self._added.items():
-            self._tallies.add(lane_id, arm_id, Count.PLANNED, cells)
+        added = {self._groups[key]: cells for key, cells in self._added.items()}
+        await self._connection.execute(SQL["insert_tallies"], *columns(added, 2))
+        for (lane_id, arm_id), cells in added.items():
+            tallies.add(lane_id, arm_id, Count.PLANNED, cells)
         await self._connection.execute(SQL["extend_lanes"], *columns(self._last_cell_ids.items(), 2))
         pairs = [(self._parts.contrasts[name], count) for name, count in self._expansion.pairs.items()]
         await self._connection.execute(SQL["count_pairs"], *columns(pairs, 2), *self._audit_ids)
 
-    async def _store(self, chunk: list[Round]) -> None:
-        item_ids, new_items = await self._identify_items(chunk)
-        stored = await self._stored_cells(chunk, item_ids)
-        lanes, arms = self._parts.lanes, self._parts.arms
-        new: dict[_Cell, Request] = {}
-        changed: dict[_Cell, Request] = {}
-        for each in chunk:
-            for (model, arm), request in each.cells.items():
-                cell = _Cell(item_ids[each.item.key], each.repeat, lanes[model], arms[arm])
-                if cell not in stored:
-                    new[cell] = request
-                elif self._corrections.covers(model, arm):
-                    changed[cell] = request
-                elif stored[cell][1] != request.sha256 and not self._conflicts:
-                    self._conflicts.add(each.item.place, _would_change((model, arm), each.item))
-        self._added.update((cell.lane_id, cell.arm_id) for cell in new)
-        if self._conflicts:
-            return
+    async def _store(self, chunk: Chunk, known: Known, chunks: Chunks) -> None:
+        connection, rows = self._connection, _Rows()
+        items = {each.item.key: each.item for each in chunk.rounds if each.item.key not in known.items}
+        new_item_ids = dict(zip(items, await next_ids(connection, "items", len(items)), strict=True))
+        item_ids = known.items | new_item_ids
+        last_key = chunk.rounds[-1].item.key
+        self._last_item = {last_key: item_ids[last_key]}
+        new_cells = sum([len(each.cells) for each in chunk.rounds]) - sum(map(len, known.cells.values()))
+        new_cell_ids = iter(await next_ids(connection, "cells", new_cells))
+        text_ids, text_rows = await identify_texts(connection, self._texts(chunk, known))
 
-        split_items = [split_fields(item.fields) for item in new_items]
-        requests = [*new.values(), *changed.values()]
-        bodies = {piece for request in requests for piece in request.pieces}
-        bodies.update(request.schema for request in requests if request.schema)
-        text_ids = await store_texts(self._connection, bodies.union(*(texts for _, _, texts in split_items)))
-        plan_id = self._parts.plan_id
-        item_rows = [
-            (item_ids[item.key], plan_id, item.position, item.key, item.sha256, *parts, [text_ids[t] for t in texts])
-            for item, (*parts, texts) in zip(new_items, split_items, strict=True)
-        ]
-        await copy(self._connection, "items", ITEM_COLUMNS, item_rows)
+        for key, item in items.items():
+            labels, long_fields, texts = chunk.fields[key]
+            head = item_ids[key], self._parts.plan_id, item.position, key, item.sha256
+            rows.items.append((*head, labels, long_fields, [text_ids[text] for text in texts]))
+        if self._comparison:
+            self._comparison.note_new_items(new_item_ids.values())
+        for each in chunk.rounds:
+            kept = known.cells.get((each.item.key, each.repeat), {})
+            cell_ids = self._add_cells(rows, each, item_ids[each.item.key], kept, new_cell_ids, text_ids)
+            self._add_audits(rows, each, kept, cell_ids)
+        if rows.corrected_cells:
+            await connection.execute(SQL["delete_audits"], *columns([row[:2] for row in rows.audits], 2))
+        if audit_ids := await next_ids(connection, "audits", len(rows.audits)):
+            self._audit_ids = self._audit_ids[0] or audit_ids[0], audit_ids[-1]
+        audits = [(*row, audit_id) for row, audit_id in zip(rows.audits, audit_ids, strict=True)]
 
-        cell_ids = dict(zip(new, await next_ids(self._connection, "cells", len(new)), strict=True))
-        self._last_cell_ids.update((cell.lane_id, cell_id) for cell, cell_id in cell_ids.items())
-        cell_ids.update((cell, cell_id) for cell, (cell_id, _) in stored.items())
-        await copy(self._connection, "cells", _CELL_COLUMNS, _cell_rows(new, cell_ids, text_ids))
-        if changed:
-            await self._connection.executemany(SQL["correct_cell"], _cell_rows(changed, cell_ids, text_ids))
-            self.corrected += len(changed)
-        await self._store_audits(chunk, item_ids, cell_ids, new.keys() | changed.keys(), has_stale=bool(changed))
+        chunks.prepare()
+        await copy(connection, "texts", TEXT_COLUMNS, text_rows)
+        await copy(connection, "items", ITEM_COLUMNS, rows.items)
+        await copy(connection, "cells", _CELL_COLUMNS, rows.cells)
+        await copy(connection, "audits", f"{_AUDIT_COLUMNS} id", audits)
+        if rows.corrected_cells:
+            await connection.executemany(SQL["correct_cell"], rows.corrected_cells)
 
-    async def _identify_items(self, chunk: list[Round]) -> tuple[dict[str, int], list[Item]]:
-        items = {each.item.key: each.item for each in chunk}
-        # In a new plan, only an item whose repeats began in the last chunk can be there already.
-        keys = list(items) if self._is_known else [chunk[0].item.key]
-        item_ids = {}
-        for key, item_id, digest in await self._connection.fetch(SQL["find_items"], self._parts.plan_id, keys):
-            item_ids[key] = item_id
-            if digest != items[key].sha256:
-                cause = f"item {quote(key)} differs from the stored one; restore it, or add it under a new id"
-                self._conflicts.add(items[key].place, cause, kind="changed item")
-        new = [item for key, item in items.items() if key not in item_ids]
-        item_ids.update(
-            zip((item.key for item in new), await next_ids(self._connection, "items", len(new)), strict=True)
-        )
-        if self._is_known:
-            self._given_item_ids.extend(item_ids.values())
-        return item_ids, new
+    def _texts(self, chunk: Chunk, known: Known) -> set[bytes]:
+        requests = []
+        for each in chunk.rounds:
+            if kept := known.cells.get((each.item.key, each.repeat)):
+                requests += [r for key, r in each.cells.items() if key not in kept or key in self._corrected]
+            else:
+                requests += each.cells.values()
+        texts = set(chain.from_iterable([request.pieces for request in requests]))
+        texts.update([request.schema for request in requests if request.schema])
+        return texts.union(*(fields.long_texts for key, fields in chunk.fields.items() if key not in known.items))
 
-    async def _stored_cells(self, chunk: list[Round], item_ids: dict[str, int]) -> dict[_Cell, tuple[int, bytes]]:
-        if not self._is_known:
-            return {}
-        rounds = [(item_ids[each.item.key], each.repeat) for each in chunk]
-        rows = await self._connection.fetch(SQL["find_cells"], *columns(rounds, 2))
-        return {_Cell(*cell): (cell_id, digest) for cell_id, digest, *cell in rows}
-
-    async def _store_audits(
+    def _add_cells(
         self,
-        chunk: list[Round],
-        item_ids: dict[str, int],
-        cell_ids: dict[_Cell, int],
-        written: set[_Cell],
-        *,
-        has_stale: bool,
-    ) -> None:
-        lanes, arms = self._parts.lanes, self._parts.arms
-        rows = []
-        for each in chunk:
-            item_id = item_ids[each.item.key]
-            for contrast, first_key, second_key, first_spans, second_spans in each.pairs:
-                first = _Cell(item_id, each.repeat, lanes[first_key[0]], arms[first_key[1]])
-                second = _Cell(item_id, each.repeat, first.lane_id, arms[second_key[1]])
-                if first in written or second in written or contrast not in self._parts.audited_contrasts:
-                    rows.append(
-                        (
-                            self._parts.contrasts[contrast],
-                            cell_ids[first],
-                            cell_ids[second],
-                            each.cells[first_key].sha256,
-                            each.cells[second_key].sha256,
-                            encode(first_spans).decode(),
-                            encode(second_spans).decode(),
-                        )
-                    )
-        if has_stale:
-            await self._connection.executemany(SQL["delete_audit"], [row[:2] for row in rows])
-        if ids := await next_ids(self._connection, "audits", len(rows)):
-            await copy(
-                self._connection, "audits", _AUDIT_COLUMNS, [(i, *row) for i, row in zip(ids, rows, strict=True)]
+        rows: _Rows,
+        each: Round,
+        item_id: int,
+        kept: dict[CellKey, int],
+        new_ids: Iterator[int],
+        text_ids: dict[bytes, int],
+    ) -> dict[CellKey, int]:
+        cell_ids, id_of = dict(kept), text_ids.__getitem__
+        for key, request in each.cells.items():
+            lane_id, arm_id = self._groups[key]
+            if key not in kept:
+                cell_ids[key] = self._last_cell_ids[lane_id] = next(new_ids)
+                self._added[key] += 1
+            elif key not in self._corrected:
+                continue
+            (rows.corrected_cells if key in kept else rows.cells).append(
+                (
+                    cell_ids[key],
+                    item_id,
+                    each.repeat,
+                    lane_id,
+                    arm_id,
+                    request.sha256,
+                    [*map(id_of, request.pieces)],
+                    id_of(request.schema) if request.schema else None,
+                    request.size_bytes,
+                    request.estimated_tokens,
+                )
             )
-            self._audit_ids = (self._audit_ids[0] or ids[0], ids[-1])
+        return cell_ids
 
-    async def _find_what_was_left_out(self) -> None:
-        plan_id = self._parts.plan_id
-        missing = await self._connection.fetchrow(SQL["missing_items"], plan_id, self._given_item_ids.tolist())
-        if missing and missing["count"]:
-            more = f" and {missing['count'] - 1:,} more" if missing["count"] > 1 else ""
-            cause = f"the stored plan has item {quote(missing['key'])}{more}; {KEEP_OR_RENAME}"
-            self._conflicts.add("items", f"{cause} (an item with no 'id' is known by its content)")
-        if self._conflicts:
-            return
-        for group in await self._connection.fetch(SQL["groups"], plan_id):
-            given = self._draft.cells[group["model"], group["arm"]] - self._added[group["lane_id"], group["arm_id"]]
-            if given < group["planned"]:
-                cause = f"leaves out {group['planned'] - given:,} stored cells of model {quote(group['model'])}"
-                self._conflicts.add(f"arms.{group['arm']}", f"{cause}; {KEEP_OR_RENAME}")
-
-
-def _next_chunk(rounds: Iterator[Round]) -> list[Round]:
-    chunk, cells, size_bytes = [], 0, 0
-    while cells < CHUNK_CELLS and size_bytes < CHUNK_BYTES and (each := next(rounds, None)):
-        chunk.append(each)
-        cells += max(len(each.cells), len(each.pairs), 1)
-        size_bytes += each.item.size_bytes
-    return chunk
-
-
-def split_fields(fields: dict[str, Any]) -> tuple[str, str | None, list[bytes]]:
-    """An item's labels, and its other fields as a pattern for Postgres's format() with the texts that fill it."""
-    labels = labels_of(fields)
-    if len(labels) == len(fields):
-        return encode(labels).decode(), None, []
-    texts: dict[str, bytes] = {}
-    layout = Layout(lift_long_texts({name: v for name, v in fields.items() if name not in labels}, texts), {})
-    pattern = b"".join(b"%s" if isinstance(part, str) else part.replace(b"%", b"%%") for part in layout.parts)
-    return encode(labels).decode(), pattern.decode(), list(texts.values())
-
-
-def _cell_rows(
-    requests: dict[_Cell, Request], cell_ids: dict[_Cell, int], text_ids: dict[bytes, int]
-) -> list[tuple[object, ...]]:
-    return [
-        (
-            cell_ids[cell],
-            *cell,
-            request.sha256,
-            [text_ids[piece] for piece in request.pieces],
-            text_ids[request.schema] if request.schema else None,
-            request.size_bytes,
-            request.estimated_tokens,
-        )
-        for cell, request in requests.items()
-    ]
-
-
-def _would_change(key: CellKey, item: Item) -> str:
-    return (
-        f"the request for model {quote(key[0])}, arm {quote(key[1])} and item {quote(item.key)} would change; "
-        "restore the provider's settings, or use a new model or plan name"
-    )
+    def _add_audits(self, rows: _Rows, each: Round, kept: dict[CellKey, int], cell_ids: dict[CellKey, int]) -> None:
+        cells, contrasts = each.cells, self._parts.contrasts
+        unchanged = kept.keys() - self._corrected if kept else ()
+        rows.audits += [
+            (contrasts[name], cell_ids[one], cell_ids[other], cells[one].sha256, cells[other].sha256, spans, others)
+            for name, one, other, spans, others in each.pairs
+            if one not in unchanged or other not in unchanged or name not in self._parts.audited_contrasts
+        ]

@@ -5,10 +5,10 @@ from contextlib import closing
 from typing import Literal
 
 import anyio.to_thread
-import asyncpg
 from pydantic import BaseModel
 
 from callsheet.ledger.budget import set_budget
+from callsheet.ledger.comparison import Comparison, is_elsewhere
 from callsheet.ledger.control import Origin
 from callsheet.ledger.database import Connection, Database, columns, one
 from callsheet.ledger.fleet import SILENT_AFTER_S, announce_work
@@ -18,14 +18,13 @@ from callsheet.ledger.rejections import renew_patience
 from callsheet.ledger.setbacks import change_allowance, start_over
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Tallies, lock_plan_lanes
-from callsheet.prompts.design import Design, resolve
+from callsheet.prompts.design import Design
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.files import PlanSource
 from callsheet.prompts.intake import Draft
 from callsheet.prompts.plan import Plan
-from callsheet.prompts.problems import BadInput, Conflict, Problem, Problems
-from callsheet.prompts.revision import Corrections, corrections
-from callsheet.prompts.values import decode, encode, labels_of
+from callsheet.prompts.problems import BadInput
+from callsheet.prompts.values import encode, labels_of
 from callsheet.providers.config import Provider, missing_keys
 from callsheet.providers.price_list import tariff_of
 from callsheet.providers.quote import draft_of
@@ -77,39 +76,32 @@ async def _store(
 ) -> Receipt:
     design, plan = draft.design, draft.design.plan
     stored = await connection.fetchrow(SQL["find_plan"], plan.name)
-    conflicts, tallies, corrected = Problems(Conflict), Tallies(), Corrections()
-    is_same = stored is not None and stored["sha256"] == draft.sha256
-    if stored:
-        if stored["origin"] == "imported":
-            raise Conflict([Problem("name", "belongs to an imported plan; use a new name")])
-        if stored["hold"] == "cancelled" and not is_same:
-            conflicts.add("name", "this plan is cancelled; reopen it with `retry --cancelled`, or use a new name")
-        corrected = await _compare(connection, stored, design, providers, conflicts)
-
+    comparison = Comparison(connection, stored, draft, providers) if stored else None
+    if comparison:
+        await comparison.compare_design()
     plan_id = stored["id"] if stored else await connection.fetchval(SQL["insert_plan"], plan.name, origin)
-    added = changed = 0
-    if not is_same:
-        parts = await _insert_parts(connection, plan_id, design, lanes)
-        ingest = Ingest(connection, draft, parts, corrected, conflicts, tallies, is_known=stored is not None)
+    tallies, ingest = Tallies(), None
+    if not (comparison and comparison.is_same):
+        ingest = Ingest(connection, draft, await _insert_parts(connection, plan_id, design, lanes), comparison)
         await ingest.run()
-        added, changed = ingest.added, ingest.corrected
 
     # Locks come last and briefly, so that a plan runs on while it is being extended.
     in_use = [row[0] for row in await connection.fetch(SQL["providers_in_use"], plan_id, SILENT_AFTER_S)]
     held = await set_limits(connection, providers, in_use)
     lane_ids = await lock_plan_lanes(connection, plan_id)
-    if stored:
+    if comparison:
         # A response may have been accepted since the first look.
-        await _compare(connection, stored, design, providers, conflicts)
-        conflicts.raise_if_any()
-    if not is_same:
-        await ingest.publish()
-    if stored:
+        await comparison.compare_design()
+        comparison.conflicts.raise_if_any()
+    if ingest:
+        await ingest.publish(tallies)
+    if comparison:
+        await connection.execute(SQL["correct_arms"], plan_id, *_arm_columns(design))
         restarted = [
             (group["lane_id"], group["arm_id"])
             for group in await connection.fetch(SQL["groups"], plan_id)
-            if corrected.covers(group["model"], group["arm"])
-            or _is_elsewhere(providers[plan.models[group["model"]].provider], group["base_url"])
+            if comparison.corrections.covers(group["model"], group["arm"])
+            or is_elsewhere(providers[plan.models[group["model"]].provider], group["base_url"])
         ]
         await start_over(connection, restarted, tallies)
         await renew_patience(connection, [lane_id for lane_id, _ in restarted])
@@ -123,6 +115,7 @@ async def _store(
     await connection.execute(SQL["update_plan"], plan_id, plan.as_json(), draft.sha256)
     await announce_work(connection)
 
+    added, changed = (comparison.added, comparison.corrected) if comparison else (draft.cells.total(), 0)
     is_updated = changed or moved or is_new_allowance or (stored and stored["spec"] != plan.as_json())
     return Receipt(
         name=plan.name,
@@ -144,38 +137,14 @@ async def _set_terms(connection: Connection, plan_id: int, plan: Plan, providers
     await connection.execute(SQL["set_terms"], plan_id, *columns(terms, 3), plan.priority)
 
 
-def _is_elsewhere(provider: Provider, old_url: str) -> bool:
-    return old_url not in (provider.base_url, *provider.formerly)
-
-
-def _design_of(spec: bytes) -> Design:
-    header = decode(spec.decode())
-    return resolve(header, {model["provider"] for model in header["models"].values()}, Problems())
-
-
-async def _compare(
-    connection: Connection,
-    stored: asyncpg.Record,
-    design: Design,
-    providers: Mapping[str, Provider],
-    conflicts: Problems,
-) -> Corrections:
-    answered = [group for group in await connection.fetch(SQL["groups"], stored["id"]) if group["accepted"]]
-    for name, old_url in {group["model"]: group["base_url"] for group in answered}.items():
-        provider = providers[design.plan.models[name].provider] if name in design.plan.models else None
-        if provider and _is_elsewhere(provider, old_url):
-            cause = (
-                f"its accepted responses came from {old_url}, and its provider is now at {provider.base_url}; give the "
-                f"plan a new name or, if the same model has moved, add `formerly: {old_url}` to the provider"
-            )
-            conflicts.add(f"models.{name}", cause)
-    return corrections(_design_of(stored["spec"]), design, [(g["model"], g["arm"]) for g in answered], conflicts)
+def _arm_columns(design: Design) -> list[Sequence[object]]:
+    arms = [(arm.name, arm.prompt_name, encode(labels_of(arm.labels)).decode()) for arm in design.arms.values()]
+    return columns(arms, 3)
 
 
 async def _insert_parts(connection: Connection, plan_id: int, design: Design, lanes: _LaneColumns) -> Parts:
     await connection.execute(SQL["insert_lanes"], plan_id, *lanes, design.plan.max_attempts)
-    arms = [(arm.name, arm.prompt_name, encode(labels_of(arm.labels)).decode()) for arm in design.arms.values()]
-    await connection.execute(SQL["insert_arms"], plan_id, *columns(arms, 3))
+    await connection.execute(SQL["insert_arms"], plan_id, *_arm_columns(design))
 
     contrasts, kept = {}, set()
     for contrast_id, name, arm_names, may_differ in await connection.fetch(SQL["contrasts"], plan_id):

@@ -8,6 +8,7 @@ from callsheet.ledger.database import Connection
 from callsheet.prompts.limits import MB
 
 CACHE_BYTES = 64 * MB
+TEXT_COLUMNS = "id sha256 body"
 _ENTRY_BYTES = 200
 
 
@@ -19,13 +20,21 @@ async def next_ids(connection: Connection, table: str, count: int) -> list[int]:
 
 async def store_texts(connection: Connection, bodies: Iterable[bytes]) -> dict[bytes, int]:
     """Returns the id of each text."""
+    ids, rows = await identify_texts(connection, bodies)
+    await copy(connection, "texts", TEXT_COLUMNS, rows)
+    return ids
+
+
+async def identify_texts(
+    connection: Connection, bodies: Iterable[bytes]
+) -> tuple[dict[bytes, int], list[tuple[int, bytes, bytes]]]:
+    """The id of each text, and the rows of the new ones, which the caller must copy in."""
     by_hash = {sha256(body).digest(): body for body in bodies}
     known = await connection.fetch("SELECT sha256, id FROM ledger.texts WHERE sha256 = ANY($1::bytea[])", list(by_hash))
     ids = {by_hash[digest]: text_id for digest, text_id in known}
     new = [(digest, body) for digest, body in by_hash.items() if body not in ids]
     rows = [(text_id, *text) for text_id, text in zip(await next_ids(connection, "texts", len(new)), new, strict=True)]
-    await copy(connection, "texts", "id sha256 body", rows)
-    return ids | {body: text_id for text_id, _, body in rows}
+    return ids | {body: text_id for text_id, _, body in rows}, rows
 
 
 async def copy(connection: Connection, table: str, names: str, rows: Collection[tuple[object, ...]]) -> None:

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from callsheet.prompts.expansion import Expansion
 from callsheet.prompts.intake import Draft
+from callsheet.prompts.rendering import input_tokens
 
 
 class ModelSummary(BaseModel):
@@ -28,7 +29,14 @@ class Summary(BaseModel):
 
 def summarise(draft: Draft) -> Summary:
     expansion = Expansion(draft)
-    expansion.check()
+    tokens_in, caps, uncapped = Counter[str](), Counter[str](), set[str]()
+    for _, each in expansion.items():
+        for (model, arm), request in each.cells.items():
+            repeats = draft.design.arms[arm].repeats
+            tokens_in[model] += input_tokens(request.size_bytes) * repeats
+            caps[model] += request.output_cap * repeats
+            if not request.output_cap:
+                uncapped.add(model)
     by_model, by_arm = Counter[str](), Counter[str]()
     for (model, arm), cells in draft.cells.items():
         by_model[model] += cells
@@ -43,8 +51,8 @@ def summarise(draft: Draft) -> Summary:
                 provider=model.provider,
                 model=model.model,
                 cells=by_model[name],
-                input_tokens=expansion.input_tokens[name],
-                max_output_tokens=None if name in expansion.uncapped else expansion.output_caps[name],
+                input_tokens=tokens_in[name],
+                max_output_tokens=None if name in uncapped else caps[name],
             )
             for name, model in draft.design.plan.models.items()
         },

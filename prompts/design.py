@@ -10,7 +10,7 @@ from typing import Any
 from callsheet.prompts.factors import Crossing
 from callsheet.prompts.layout import SCHEMA, Template
 from callsheet.prompts.limits import MAX_ARMS, MAX_CONTRASTS, MAX_MODELS
-from callsheet.prompts.plan import Arm, Contrast, Factors, Model, Plan, Prompt, check_name
+from callsheet.prompts.plan import Arm, Contrast, Factors, Message, Model, Plan, Prompt, check_name
 from callsheet.prompts.problems import ModelT, Problems, join_place, not_defined, quote
 from callsheet.prompts.values import as_text, encode
 
@@ -31,7 +31,8 @@ class ResolvedArm:
 
     @cached_property
     def messages(self) -> list[dict[str, Any]]:
-        listed = self.prompt.messages if self.prompt else []
+        """With no prompt, those of an item that has only a `prompt`."""
+        listed = self.prompt.messages if self.prompt else [Message(role="user", content="{{prompt}}")]
         return [{"role": message.role, "content": Template.parse(message.content)} for message in listed]
 
     @cached_property
@@ -59,7 +60,9 @@ class Design:
         """The fields of an item that the plan reads."""
         names = {"id"}
         for arm in self.arms.values():
-            names.update(arm.where, arm.slots.keys() - arm.values.keys() if arm.prompt else ["prompt", "messages"])
+            names.update(
+                arm.where, arm.slots.keys() - arm.values.keys() if arm.prompt else ["prompt", "system", "messages"]
+            )
         return names
 
 

@@ -11,7 +11,7 @@ from callsheet.prompts.design import LONE_SURROGATE, Design, resolve
 from callsheet.prompts.documents import Items
 from callsheet.prompts.files import PlanSource
 from callsheet.prompts.limits import MAX_CELLS, MAX_ITEMS, MAX_ITEMS_BYTES, MB
-from callsheet.prompts.matching import Matcher
+from callsheet.prompts.matching import Matcher, Reach
 from callsheet.prompts.plan import check_name
 from callsheet.prompts.problems import BadInput, Problem, Problems, TooLarge, quote, suggest
 from callsheet.prompts.rendering import Encoder, Renderer
@@ -36,9 +36,10 @@ class Draft:
     @property
     def sha256(self) -> bytes:
         """Equal for two submissions that plan the same cells."""
-        parts = self.design.plan.model_copy(
-            update={"max_attempts": 1, "budget_usd": self.design.plan.budget_usd and Decimal(1)}
-        )
+        plan = self.design.plan
+        models = {name: model.without_terms() for name, model in plan.models.items()}
+        terms = {"max_attempts": 1, "priority": 0, "budget_usd": plan.budget_usd and Decimal(1), "models": models}
+        parts = plan.model_copy(update=terms)
         return sha256(parts.as_json() + self.spool.sha256).digest()
 
     def close(self) -> None:
@@ -65,8 +66,7 @@ def take_in(source: PlanSource, encoders: Mapping[str, Encoder]) -> Draft:
 def _take_items(draft: Draft, items: Items) -> None:
     problems = draft.problems
     field_names: set[str] = set()
-    reach: Counter[tuple[str, tuple[str, ...]]] = Counter()
-    matched: set[str] = set()
+    reaches: Counter[Reach] = Counter()
     seen = cells = 0
     for seen, (place, fields) in enumerate(items, 1):
         if isinstance(fields, BadInput):
@@ -77,47 +77,42 @@ def _take_items(draft: Draft, items: Items) -> None:
         else:
             if len(field_names) < _MAX_FIELD_NAMES:
                 field_names.update(fields)
-            for arm, models in _take_item(draft, place, fields, matched):
-                reach[arm, models] += 1
-                cells += len(models) * draft.design.arms[arm].repeats
+            reach = draft.matcher.reach(fields)
+            is_sound = _take_item(draft, place, fields, reach)
+            reaches[reach] += is_sound
+            cells += is_sound * reach.cells
         _check_totals(place, seen, cells, draft.spool.size_bytes)
 
-    for (arm, models), count in reach.items():
-        for model in models:
-            draft.cells[model, arm] += count * draft.design.arms[arm].repeats
+    for reach, count in reaches.items():
+        draft.unused_items += 0 if reach.cells else count
+        for model, arm in reach.calls:
+            draft.cells[model, arm.name] += count * arm.repeats
     if not seen:
         problems.add("items", "a plan needs at least one item")
+    matched = {arm.name for reach in reaches for arm in reach.arms}
     for name in draft.design.arms if field_names else ():
         if name not in matched:
             problems.add(f"arms.{name}.where", _why_unmatched(draft.design.arms[name].where, field_names))
 
 
-def _take_item(
-    draft: Draft, place: str, fields: dict[str, Any], matched: set[str]
-) -> list[tuple[str, tuple[str, ...]]]:
-    """Spools a sound item, and returns its arms with their models."""
+def _take_item(draft: Draft, place: str, fields: dict[str, Any], reach: Reach) -> bool:
+    """Spools the item if it is sound."""
     key = None
-    arms = draft.matcher.arms(fields)
-    matched.update(arm.name for arm in arms)
-    causes = draft.matcher.faults(arms, fields)
+    causes = draft.matcher.faults(reach, fields)
     try:
         if "id" in fields:
-            if not isinstance(fields["id"], str | int | float):
+            if not isinstance(fields["id"], (str, int, float)):
                 raise ValueError("must be a text or a number")
             key = check_name(as_text(fields["id"]))
         if not causes:
             draft.spool.add(key, place, fields)
     except UnicodeEncodeError:
-        causes.append(LONE_SURROGATE)
+        causes = [*causes, LONE_SURROGATE]
     except ValueError as error:
-        causes.append(f"'id' {error}")
+        causes = [*causes, f"'id' {error}"]
     for cause in causes:
         draft.problems.add(place, cause, kind=cause)
-    if causes:
-        return []
-    reach = [(arm.name, draft.matcher.models(arm, fields)) for arm in arms]
-    draft.unused_items += not any(models for _, models in reach)
-    return reach
+    return not causes
 
 
 def _check_totals(place: str, items: int, cells: int, size_bytes: int) -> None:

@@ -60,23 +60,26 @@ class Layout:
     """`values` fill their slots now; the other slots are filled from each item's escaped `texts`."""
 
     def __init__(self, body: object, values: Mapping[str, bytes]) -> None:
-        self._segments: list[_Segment] = []
+        self.segments: list[_Segment] = []
         for is_plain, run in groupby(_segments(body, values), key=lambda segment: segment.name is None):
             listed = list(run)
-            self._segments += [_Segment(None, b"".join(each.fixed or b"" for each in listed))] if is_plain else listed
-        self._fixed_size = sum(len(segment.fixed or b"") for segment in self._segments)
-        self._gaps = [segment.name or "" for segment in self._segments if segment.fixed is None]
+            self.segments += [_Segment(None, b"".join(each.fixed or b"" for each in listed))] if is_plain else listed
+        self._fixed_size = sum(len(segment.fixed or b"") for segment in self.segments)
+        self._gaps = [segment.name or "" for segment in self.segments if segment.fixed is None]
         self._parts: list[bytes | str] = []
 
     def size(self, texts: Mapping[str, bytes]) -> int:
-        return self._fixed_size + sum([len(texts[name]) for name in self._gaps])
+        size = self._fixed_size
+        for name in self._gaps:
+            size += len(texts[name])
+        return size
 
     @property
     def parts(self) -> list[bytes | str]:
         """Runs of fixed bytes, and the names of the gaps between them."""
         # Joined on first use, so that a caller can refuse an oversized request before it exists.
         if not self._parts:
-            for is_gap, run in groupby(self._segments, key=lambda segment: segment.fixed is None):
+            for is_gap, run in groupby(self.segments, key=lambda segment: segment.fixed is None):
                 if is_gap:
                     self._parts += [segment.name or "" for segment in run]
                 else:
@@ -84,11 +87,11 @@ class Layout:
         return self._parts
 
     def pieces(self, texts: Mapping[str, bytes]) -> list[bytes]:
-        return [texts[part] if isinstance(part, str) else part for part in self.parts]
+        return [texts[part] if type(part) is str else part for part in self._parts or self.parts]  # type: ignore[misc]
 
     def spans(self, names: Collection[str], texts: Mapping[str, bytes]) -> list[Span]:
         spans, start = [], 0
-        for name, fixed in self._segments:
+        for name, fixed in self.segments:
             end = start + len(texts[name or ""] if fixed is None else fixed)
             if name is not None and name in names:
                 spans.append(Span(name, start, end))

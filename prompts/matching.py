@@ -1,77 +1,98 @@
 """Which arms and models an item belongs to, and whether it has what they need."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 from callsheet.prompts.design import Design, ResolvedArm
 from callsheet.prompts.problems import not_defined, quote, suggest
 from callsheet.prompts.values import as_text
 
-_OWN_PROMPT_FIELDS = ("prompt", "messages", "body")
 _MAX_REMEMBERED = 10_000
+
+
+class Reach:
+    """The arms that take an item, and the calls that they make of it. Items that are taken alike share one."""
+
+    def __init__(self, arms: tuple[ResolvedArm, ...], models: Collection[str]) -> None:
+        self.arms = arms
+        self.calls = [(model, arm) for arm in arms for model in arm.models if model in models]
+        self.cells = sum(arm.repeats for _, arm in self.calls)
+        self.label_names = {name for arm in arms for name in arm.labels}
+        self.slots = {name for arm in arms if arm.prompt for name in arm.slots}
 
 
 class Matcher:
     def __init__(self, design: Design) -> None:
         self._design = design
-        self._where_fields = list({field: None for arm in design.arms.values() for field in arm.where})
-        self._matches: dict[tuple[str | None, ...], tuple[ResolvedArm, ...]] = {}
-        self._causes: dict[tuple[Any, ...], list[str]] = {}
+        self._has_prompts = bool(design.plan.prompts)
+        self._wanted: dict[str, set[str]] = {}
+        for arm in design.arms.values():
+            for name, texts in arm.where.items():
+                self._wanted.setdefault(name, set()).update(texts)
+        self._served = {model.model: None for model in design.plan.models.values()}
+        self._reach_of = lru_cache(_MAX_REMEMBERED)(self._find_reach)
+        self._shared_reach = cache(Reach)
+        self._shape_faults = lru_cache(_MAX_REMEMBERED)(_shape_faults)
 
-    def arms(self, fields: dict[str, Any]) -> tuple[ResolvedArm, ...]:
-        texts = tuple(as_text(fields[name]) if name in fields else None for name in self._where_fields)
-        if texts not in self._matches:
-            if len(self._matches) >= _MAX_REMEMBERED:
-                self._matches.clear()
-            own = dict(zip(self._where_fields, texts, strict=True))
-            self._matches[texts] = tuple(
-                arm
-                for arm in self._design.arms.values()
-                if all(own[name] in wanted for name, wanted in arm.where.items())
-            )
-        return self._matches[texts]
+    def reach(self, fields: dict[str, Any]) -> Reach:
+        texts = []
+        for name, wanted in self._wanted.items():
+            text = as_text(fields[name]) if name in fields else None
+            texts.append(text if text in wanted else None)
+        body = None if self._has_prompts else fields.get("body")
+        return self._reach_of(tuple(texts), as_text(body.get("model")) if isinstance(body, dict) else None)
 
-    def models(self, arm: ResolvedArm, fields: dict[str, Any]) -> tuple[str, ...]:
-        if arm.prompt is not None or "body" not in fields:
-            return arm.models
-        models = self._design.plan.models
-        return tuple(name for name in arm.models if models[name].model == fields["body"]["model"])
-
-    def faults(self, arms: tuple[ResolvedArm, ...], fields: dict[str, Any]) -> list[str]:
+    def faults(self, reach: Reach, fields: dict[str, Any]) -> list[str]:
         """Why the item cannot go into these arms."""
         # Items mostly share their field names, so those are judged once.
-        shape = (arms, *((name, value is None) for name, value in fields.items()))
-        if shape not in self._causes:
-            if len(self._causes) >= _MAX_REMEMBERED:
-                self._causes.clear()
-            self._causes[shape] = list(dict.fromkeys(cause for arm in arms for cause in _slot_faults(arm, fields)))
-        causes = self._causes[shape] + [
-            f"the field {quote(name)} clashes with the label of that name in arm {quote(arm.name)}"
-            for arm in arms
-            for name, label in arm.labels.items()
-            if name in fields and as_text(fields[name]) != as_text(label)
-        ]
-        if arms and arms[0].prompt is None:
-            causes += self._own_prompt_faults(fields)
+        nulls = tuple([name for name in reach.slots if fields.get(name, "") is None])
+        causes = self._shape_faults(reach.arms, tuple(fields), nulls)
+        if not reach.label_names.isdisjoint(fields):
+            causes = causes + [
+                f"the field {quote(name)} clashes with the label of that name in arm {quote(arm.name)}"
+                for arm in reach.arms
+                for name, label in arm.labels.items()
+                if name in fields and as_text(fields[name]) != as_text(label)
+            ]
+        if reach.arms and reach.arms[0].prompt is None:
+            causes = [*causes, *self._own_prompt_faults(fields)]
         return causes
 
+    def _find_reach(self, texts: tuple[str | None, ...], only_model: str | None) -> Reach:
+        own = dict(zip(self._wanted, texts, strict=True))
+        arms = self._design.arms.values()
+        return self._shared_reach(
+            tuple(arm for arm in arms if all(own[name] in wanted for name, wanted in arm.where.items())),
+            frozenset(name for name, model in self._design.plan.models.items() if only_model in (None, model.model)),
+        )
+
     def _own_prompt_faults(self, fields: dict[str, Any]) -> Iterator[str]:
-        given = [name for name in _OWN_PROMPT_FIELDS if name in fields]
-        if len(given) != 1:
+        if len(given := own_prompt_fields(fields)) != 1:
             hint = "" if given else suggest("prompt", fields)
             yield f"the plan has no prompts, so an item needs exactly one of 'prompt', 'messages' and 'body'{hint}"
             return
         value = fields[given[0]]
-        if given == ["prompt"] and (not isinstance(value, str | int | float) or value == ""):
-            yield "'prompt' must be a text that is not empty"
-        if given == ["messages"] and not _is_conversation(value):
-            yield "'messages' must be a list of mappings, each with a 'role'"
-        if given == ["body"]:
-            served = [model.model for model in self._design.plan.models.values()]
-            if not isinstance(value, dict) or not isinstance(value.get("model"), str):
-                yield "'body' must be a mapping with a 'model'"
-            elif value["model"] not in served and self._design.is_whole:
-                yield not_defined("the body's model", value["model"], served)
+        if given == ["prompt"]:
+            if not isinstance(value, (str, int, float)) or value == "":
+                yield "'prompt' must be a text that is not empty"
+            if isinstance(fields.get("system"), (dict, list)):
+                yield "'system' must be a text"
+        elif given == ["messages"]:
+            if not _is_conversation(value):
+                yield "'messages' must be a list of mappings, each with a 'role'"
+        elif not isinstance(value, dict) or not isinstance(value.get("model"), str):
+            yield "'body' must be a mapping with a 'model'"
+        elif value["model"] not in self._served and self._design.is_whole:
+            yield not_defined("the body's model", value["model"], self._served)
+
+
+def own_prompt_fields(fields: dict[str, Any]) -> list[str]:
+    """Beside one of the others, a text or a null called `body` or `messages` is an ordinary field."""
+    given = [name for name in ("prompt", "messages", "body") if name in fields]
+    if len(given) < 2:
+        return given
+    return [name for name in given if isinstance(fields[name], (dict, list)) or (name == "prompt" and fields[name])]
 
 
 def _is_conversation(messages: object) -> bool:
@@ -80,7 +101,11 @@ def _is_conversation(messages: object) -> bool:
     return all(isinstance(message, dict) and isinstance(message.get("role"), str) for message in messages)
 
 
-def _slot_faults(arm: ResolvedArm, fields: dict[str, Any]) -> Iterator[str]:
+def _shape_faults(arms: tuple[ResolvedArm, ...], fields: tuple[str, ...], nulls: tuple[str, ...]) -> list[str]:
+    return list(dict.fromkeys(cause for arm in arms for cause in _slot_faults(arm, fields, nulls)))
+
+
+def _slot_faults(arm: ResolvedArm, fields: tuple[str, ...], nulls: tuple[str, ...]) -> Iterator[str]:
     for name in arm.near_slots:
         if name in fields or name in arm.values:
             yield f"the prompt of arm {quote(arm.name)} has {{{name}}}, which is not filled in; write {{{{{name}}}}}"
@@ -91,5 +116,5 @@ def _slot_faults(arm: ResolvedArm, fields: dict[str, Any]) -> Iterator[str]:
         elif name not in arm.values and name not in fields:
             hint = suggest(name, [*fields, *arm.values]) or f"; the item has {quote(', '.join(fields))}"
             yield f"{slot} is neither a field of the item nor a value of arm {quote(arm.name)}{hint}"
-        elif name in fields and fields[name] is None:
+        elif name in nulls:
             yield f'the field for {slot} is null; write "" for an empty text'

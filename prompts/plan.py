@@ -14,6 +14,7 @@ from callsheet.prompts.problems import quote
 from callsheet.prompts.values import as_text, encode
 
 PLAN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 def _scalar_as_text(value: object) -> object:
@@ -21,7 +22,7 @@ def _scalar_as_text(value: object) -> object:
 
 
 def check_name(name: str) -> str:
-    if not name.strip() or len(name) > MAX_NAME_CHARACTERS or re.search(r"[\x00-\x1f\x7f]", name):
+    if not name.strip() or len(name) > MAX_NAME_CHARACTERS or _CONTROL.search(name):
         raise ValueError(f"must have 1 to {MAX_NAME_CHARACTERS} characters, none of them a control character")
     return name
 
@@ -56,6 +57,10 @@ class Model(Part):
     max_output_tokens: Annotated[Count, Field(le=10_000_000)] | None = None
     params: dict[str, Any] = {}
     mode: Literal["live", "batch"] = "live"
+
+    def without_terms(self) -> "Model":
+        """What decides the bytes of its requests, and who answers them."""
+        return self.model_copy(update={"mode": "live"})
 
 
 class Message(Part):

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Protocol
 
+import msgspec
+
 from callsheet.prompts import schemas
 from callsheet.prompts.design import Design, ResolvedArm
 from callsheet.prompts.layout import Layout, lift_long_texts
 from callsheet.prompts.limits import MAX_REQUEST_BYTES, MB
+from callsheet.prompts.matching import own_prompt_fields
 from callsheet.prompts.plan import Model
 from callsheet.prompts.problems import Problems
 from callsheet.prompts.values import as_text, encode, escape
@@ -42,8 +45,7 @@ class Encoder(Protocol):
         """What in a body can cost more than its size and its output cap let one expect."""
 
 
-@dataclass(slots=True)
-class Request:
+class Request(msgspec.Struct, gc=False):
     layout: Layout
     texts: Mapping[str, bytes]
     pieces: list[bytes]
@@ -59,6 +61,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class _Form:
+    body: dict[str, Any]
     layout: Layout
     schema: bytes | None
     output_cap: int
@@ -100,9 +103,10 @@ class Renderer:
         if (form := self._forms[model, arm.name]) is None:
             return None
         if arm.prompt is None:
-            body, texts = self._own_body(model, item_texts.fields), {}
-            form = self._form(model, body, Layout(lift_long_texts(body, texts), {}), None)
-            self._require_bounded_cost(model, body, form)
+            if body := self._own_body(model, item_texts.fields):
+                texts = {}
+                form = self._form(model, body, Layout(lift_long_texts(body, texts), {}), None)
+            self._require_bounded_cost(model, form.body, form)
         size = form.layout.size(texts)
         if size > MAX_REQUEST_BYTES:
             raise Oversized(f"the request has {size:,} bytes; the limit is {MAX_REQUEST_BYTES // MB} MB")
@@ -117,10 +121,18 @@ class Renderer:
         if self._has_budget and (cause := self._encoders[model].hidden_costs(body)):
             raise Unsendable(f"a budget cannot bound the cost of {cause}")
 
-    def _own_body(self, model: str, fields: dict[str, Any]) -> dict[str, Any]:
-        if "body" in fields:
+    def _own_body(self, model: str, fields: dict[str, Any]) -> dict[str, Any] | None:
+        """None for a lone `prompt`, which fills the arm's form."""
+        [kind] = own_prompt_fields(fields)
+        if kind == "body":
             return dict(fields["body"])
-        messages = fields.get("messages") or [{"role": "user", "content": as_text(fields["prompt"])}]
+        if kind == "messages":
+            messages = fields["messages"]
+        elif fields.get("system") in (None, ""):
+            return None
+        else:
+            messages = [{"role": "system", "content": as_text(fields["system"])}]
+            messages += [{"role": "user", "content": as_text(fields["prompt"])}]
         return self._encoders[model].body(self._models[model], messages, None)
 
     def _form(self, model: str, body: dict[str, Any], layout: Layout, schema: object) -> _Form:
@@ -132,4 +144,4 @@ class Renderer:
                 schemas.validator(encoded)
         except ValueError as error:
             raise Unsendable(f"not a valid JSON Schema: {schemas.describe(error)}") from None
-        return _Form(layout, encoded, cap if type(cap) is int and 0 < cap <= _MAX_OUTPUT_CAP else 0)
+        return _Form(body, layout, encoded, cap if type(cap) is int and 0 < cap <= _MAX_OUTPUT_CAP else 0)

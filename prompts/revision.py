@@ -33,7 +33,7 @@ def corrections(old: Design, new: Design, answered: Collection[tuple[str, str]],
     for name, model in old.plan.models.items():
         if name not in new.plan.models:
             conflicts.add("models", f"the stored plan has model {quote(name)}; {KEEP_OR_RENAME}")
-        elif model.as_json() != new.plan.models[name].as_json():
+        elif model.without_terms().as_json() != new.plan.models[name].without_terms().as_json():
             models.add(name)
             if name in answered_models:
                 cause = "has accepted responses, so it cannot change; restore it and add the new one under another name"
@@ -55,13 +55,11 @@ def corrections(old: Design, new: Design, answered: Collection[tuple[str, str]],
         changed = [
             key for key in ("prompt_name", "labels", "values") if _differ(getattr(arm, key), getattr(revised, key))
         ]
-        if arm.prompt_name in prompts:
+        if arm.prompt_name in prompts or {*changed} - {"labels"}:
             arms.add(name)
-            # A corrected prompt may need other values.
-            changed = [key for key in changed if key != "values"]
-        for key in changed:
-            cause = "differs from the stored plan; restore it, and add a new arm or give the plan a new name"
-            conflicts.add(f"arms.{name}.{key.removesuffix('_name')}", cause)
+        for key in changed if name in answered_arms else ():
+            cause = "differs from the stored plan, and the arm has accepted responses; restore it and add a new arm"
+            conflicts.add(f"arms.{name}.{key.removesuffix('_name')}", f"{cause}, or give the plan a new name")
 
     for name, contrast in old.contrasts.items():
         if new.contrasts.get(name) != contrast and answered_arms & {*contrast.arms}:

@@ -1,22 +1,22 @@
 """Holds items on disk, and gives them back in seeded order with their ids."""
 
 import os
+import pickle
 import struct
 from collections.abc import Iterator
 from hashlib import sha256
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from callsheet.prompts.values import Number, encode
+from callsheet.prompts.values import encode
 
 _ENTRY = struct.Struct(">12sQI")  # rank, offset, length
 _BUCKETS = 256
-_decode_record = msgspec.json.Decoder(float_hook=Number).decode
 
 
-class Item(NamedTuple):
+class Item(msgspec.Struct, gc=False):
     key: str
     position: int
     place: str
@@ -46,7 +46,8 @@ class Spool:
         # Sorted, so that moving a column changes no item.
         digest = sha256(encode(dict(sorted(fields.items())))).digest()
         name = digest[:8].hex() if key is None else key
-        record = encode([name, key is None, self.count, place, digest.hex(), fields])
+        # Only this process sees the file, and pickle copies a text where JSON would scan it.
+        record = pickle.dumps((name, key is None, self.count, place, digest, fields), pickle.HIGHEST_PROTOCOL)
         rank = sha256(self._seed + name.encode()).digest()[:12]
         self._buckets[rank[0]] += _ENTRY.pack(rank, self.size_bytes, len(record))
         self._file.write(record)
@@ -57,11 +58,11 @@ class Spool:
     def __iter__(self) -> Iterator[Item]:
         """Items that were given the same id come out next to each other."""
         self._file.flush()
+        descriptor = self._file.fileno()
         for bucket in self._buckets:
             previous, occurrence = b"", 0
             for rank, offset, length in sorted(_ENTRY.iter_unpack(bucket)):
-                record = os.pread(self._file.fileno(), length, offset)
-                name, is_derived, position, place, digest, fields = _decode_record(record)
+                name, is_derived, position, place, digest, fields = pickle.loads(os.pread(descriptor, length, offset))
                 previous, occurrence = rank, occurrence + 1 if rank == previous else 1
                 key = f"{name}-{occurrence}" if is_derived and occurrence > 1 else name
-                yield Item(key, position, place, bytes.fromhex(digest), length, fields)
+                yield Item(key, position, place, digest, length, fields)

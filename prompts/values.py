@@ -28,6 +28,9 @@ class Number(float):
         number.text = text
         return number
 
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.text,)
+
 
 def storable_number(text: str) -> str:
     """Refuses a JSON number that would overflow Postgres's numeric."""
@@ -61,7 +64,8 @@ def decode(text: str, decoder: json.JSONDecoder = _decoder) -> Any:
         value = decoder.decode(text)
     except RecursionError:
         raise TooDeep from None
-    _check_depth(value)
+    if len(text) > 4096 or text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(value)
     return value
 
 
@@ -69,11 +73,11 @@ def _check_depth(value: object) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         containers = [
-            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
+            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, (dict, list))
         ]
         if not containers:
             return
-        level = [child for children in containers for child in children if isinstance(child, dict | list)]
+        level = [child for children in containers for child in children if isinstance(child, (dict, list))]
     raise TooDeep
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from callsheet.ledger import control, ingest
+from callsheet.ledger import chunks, control, ingest
 from callsheet.prompts.problems import BadInput, Conflict
 from callsheet.providers.simulator import error
 from callsheet.running import run_plan
@@ -16,7 +16,7 @@ OTHER_MODEL = {"provider": "sim", "model": "other"}
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(ingest, "CHUNK_CELLS", 3)
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 3)
 
 
 async def stored(lab):

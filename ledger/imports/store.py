@@ -8,9 +8,10 @@ from typing import Literal
 import polars as pl
 from pydantic import BaseModel
 
+from callsheet.ledger.chunks import split_fields
 from callsheet.ledger.database import Connection, Database, columns
 from callsheet.ledger.imports.mapping import KEY, Answers
-from callsheet.ledger.ingest import ITEM_COLUMNS, split_fields
+from callsheet.ledger.ingest import ITEM_COLUMNS
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Count, Tallies
 from callsheet.ledger.texts import copy, next_ids, store_texts

@@ -59,6 +59,12 @@ SELECT $1, name, prompt, ledger.readable(labels)
 FROM unnest($2::text[], $3::text[], $4::text[]) AS given (name, prompt, labels)
 WHERE name NOT IN (SELECT name FROM ledger.arms WHERE plan_id = $1)
 
+-- name: correct_arms
+UPDATE ledger.arms SET prompt = given.prompt, labels = ledger.readable(given.labels)
+FROM unnest($2::text[], $3::text[], $4::text[]) AS given (name, prompt, labels)
+WHERE plan_id = $1 AND arms.name = given.name
+  AND (arms.prompt, arms.labels) IS DISTINCT FROM (given.prompt, ledger.readable(given.labels))
+
 -- name: arms
 SELECT name, id FROM ledger.arms WHERE plan_id = $1
 
@@ -98,5 +104,6 @@ LATERAL (SELECT id, sha256, item_id, repeat, lane_id, arm_id FROM ledger.cells
 UPDATE ledger.cells SET sha256 = $6, pieces = $7, schema_text_id = $8, size_bytes = $9, estimated_tokens = $10
 WHERE (id, item_id, repeat, lane_id, arm_id) = ($1, $2, $3, $4, $5)
 
--- name: delete_audit
-DELETE FROM ledger.audits WHERE contrast_id = $1 AND first_cell_id = $2
+-- name: delete_audits
+DELETE FROM ledger.audits USING unnest($1::int[], $2::bigint[]) AS given (contrast_id, first_cell_id)
+WHERE (audits.contrast_id, audits.first_cell_id) = (given.contrast_id, given.first_cell_id)
