@@ -89,7 +89,7 @@ class Matcher:
 
 def own_prompt_fields(fields: dict[str, Any]) -> list[str]:
     """Beside one of the others, a text or a null called `body` or `messages` is an ordinary field."""
-    given = [name for name in ("prompt", "messages", "body") if name in fields]
+    given: list[str] = [name for name in ("prompt", "messages", "body") if name in fields]
     if len(given) < 2:
         return given
     return [name for name in given if isinstance(fields[name], (dict, list)) or (name == "prompt" and fields[name])]
