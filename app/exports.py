@@ -1,6 +1,7 @@
 """Routes that take a plan's results or its whole record away, or delete it."""
 
 import json
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from tempfile import TemporaryFile
 from typing import IO, Annotated
@@ -13,7 +14,9 @@ from callsheet.analysis.exports.export import export
 from callsheet.analysis.exports.formats import MEDIA_TYPES, Format
 from callsheet.app.plans import Parameters, refuse_repeated_parameters
 from callsheet.app.state import Ledger
+from callsheet.ledger.deletion import Deleted, delete_plan
 from callsheet.prompts.limits import MB
+from callsheet.prompts.problems import BadInput, Problem
 
 router = APIRouter(prefix="/plans/{name}", tags=["exports"], dependencies=[Depends(refuse_repeated_parameters)])
 
@@ -24,6 +27,11 @@ class Exporting(Parameters):
     format: Format = "csv"
     long_fields: bool = Field(True, description="Include the item fields that hold a text of over 200 characters")
     keeps_batch_form: bool = Field(False, description="For a plan from a Batch file, `jsonl` means `openai-batch`")
+
+
+class Deleting(Parameters):
+    confirm: str = Field(description="The plan's name again")
+    abandon_batches: bool = Field(False, description="Even if batches are open at a provider, which bills them")
 
 
 @router.get(
@@ -39,6 +47,22 @@ async def export_results(name: str, database: Ledger, query: Annotated[Exporting
     )
 
 
+@router.get("/bundle", response_class=Response, responses={200: {"content": {"application/zip": {}}}})
+async def get_bundle(name: str, database: Ledger, _: Annotated[Parameters, Query()]) -> Response:
+    """The plan's whole record, for `callsheet verify` and `callsheet restore`."""
+    from callsheet.ledger.bundles.writing import write_bundle  # NumPy would slow the service's start
+
+    return await _download(lambda file: write_bundle(database, name, file), f"{name}.zip", "application/zip")
+
+
+@router.delete("")
+async def delete(name: str, database: Ledger, query: Annotated[Deleting, Query()]) -> Deleted:
+    """Removes the plan, its attempts and the texts that only it used. This cannot be undone."""
+    if query.confirm != name:
+        raise BadInput([Problem("query.confirm", "must be the plan's name")])
+    return await delete_plan(database, name, abandons_batches=query.abandon_batches)
+
+
 async def _download(write: Callable[[IO[bytes]], Awaitable[BaseModel]], file_name: str, media_type: str) -> Response:
     """Written whole first, so that a failure has a status and a slow reader holds no snapshot."""
     file = TemporaryFile()  # noqa: SIM115
@@ -50,7 +74,7 @@ async def _download(write: Callable[[IO[bytes]], Awaitable[BaseModel]], file_nam
     if "notes" in summary:
         summary["notes"] = [note[:300] for note in summary["notes"][:8]]
     headers = {
-        "Content-Length": str(file.tell()),
+        "Content-Length": str(file.seek(0, os.SEEK_END)),
         "Content-Disposition": f'attachment; filename="{file_name}"',
         "X-Content-Type-Options": "nosniff",
         SUMMARY_HEADER: json.dumps(summary),

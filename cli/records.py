@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from callsheet.analysis.exports.formats import Format
-from callsheet.cli.plans import PlanName
+from callsheet.cli.plans import AsJson, PlanName
 
 if TYPE_CHECKING:
+    from callsheet.ledger.bundles.checking import Report
     from callsheet.ledger.database import Database
+    from callsheet.settings import Settings
 
 commands = typer.Typer()
+
+BundleFile = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The zip file, or the folder it unpacks to.")]
 
 
 @commands.command()
@@ -61,3 +65,114 @@ async def save_results(
         say(f"Note: some rows have no answer: {', '.join(others)}.")
     for note in exported.notes:
         say(f"Note: {note}.")
+
+
+@commands.command()
+def bundle(
+    name: PlanName,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="[default: NAME.zip]")] = None,
+) -> None:
+    """Write a plan's whole record, with a manifest of hashes, to one zip file."""
+    from callsheet.cli.harness import on_ledger
+    from callsheet.cli.terminal import say, show
+    from callsheet.ledger.bundles.writing import write_bundle
+    from callsheet.ledger.saving import replacing
+    from callsheet.ledger.status import plan_status
+
+    path = output or Path(f"{name}.zip")
+
+    async def action(database: "Database") -> "Report":
+        await plan_status(database, name)  # so that only a real plan's name makes a path
+        with replacing(path) as file:
+            return await write_bundle(database, name, file)
+
+    report = on_ledger(action)
+    show(f"Wrote {path} ({path.stat().st_size / 1e6:,.1f} MB).")
+    if running := report.cells.get("running"):
+        say(f"Note: {running:,} of the cells are running, and the bundle does not have their replies.")
+    _conclude(report)
+
+
+@commands.command()
+def verify(
+    file: BundleFile,
+    fingerprint: Annotated[str | None, typer.Option(metavar="HEX", help="The one that its author published.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a bundle's hashes, requests, acceptances and audits. Needs no database. Exits 1 on a fault."""
+    from callsheet.cli.harness import explaining_errors
+    from callsheet.ledger.bundles.checking import check_bundle
+
+    with explaining_errors():
+        report = check_bundle(file, fingerprint)
+    _conclude(report, as_json)
+
+
+@commands.command()
+def restore(
+    file: BundleFile,
+    name: Annotated[str | None, typer.Option("--as", metavar="NAME", help="Another name for the plan.")] = None,
+) -> None:
+    """Verify a bundle and put its plan into the ledger. A plan with work left comes back paused."""
+    from callsheet.broker import Broker
+    from callsheet.cli.harness import execute
+    from callsheet.cli.reports import show_headline
+    from callsheet.cli.terminal import show
+    from callsheet.ledger.bundles.restoring import restore_bundle
+    from callsheet.ledger.status import plan_status
+
+    async def command(settings: "Settings") -> None:
+        async with Broker.open(settings) as broker:
+            restored = await restore_bundle(broker.database, file, broker.providers, name)
+            show_headline(status := await plan_status(broker.database, restored))
+        if status.state == "paused":
+            show(f"It sends nothing until `callsheet resume {restored}`.")
+
+    execute(command)
+
+
+@commands.command()
+def delete(
+    name: PlanName,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    abandon_batches: Annotated[
+        bool, typer.Option("--abandon-batches", help="Even if batches are open at a provider, which bills them.")
+    ] = False,
+) -> None:
+    """Remove a plan, its attempts and the texts that only it used. This cannot be undone."""
+    from callsheet.cli.harness import Exit, on_ledger
+    from callsheet.cli.reports import show_headline, show_totals
+    from callsheet.cli.terminal import count, say, show
+    from callsheet.ledger.deletion import delete_plan
+    from callsheet.ledger.status import plan_status
+
+    plan_id = None
+    if not yes:
+        status = on_ledger(lambda database: plan_status(database, name))
+        plan_id = status.id
+        show_headline(status)
+        show_totals(status)
+        say(f"Deleting cannot be undone; `callsheet bundle {name}` keeps a copy. Type the plan's name to delete it:")
+        if sys.stdin.readline().strip() != name:
+            say("Nothing was deleted. In a script, add --yes.")
+            raise typer.Exit(Exit.BAD_INPUT)
+    done = on_ledger(lambda database: delete_plan(database, name, abandons_batches=abandon_batches, plan_id=plan_id))
+    show(f"Deleted plan {name}: {count(done.cells, 'cell')}, and {count(done.texts, 'text')} that no other plan uses.")
+
+
+def _conclude(report: "Report", as_json: bool = False) -> None:
+    from callsheet.cli.harness import Exit
+    from callsheet.cli.terminal import count, show, show_json
+
+    if as_json:
+        show_json(report)
+    elif report.ok:
+        states = ", ".join(f"{number:,} {state}" for state, number in sorted(report.cells.items()))
+        counts = f"{count(report.attempts, 'attempt')}, {count(report.audited_pairs, 'audited pair')}"
+        show(f"Plan {report.plan} verifies: {count(sum(report.cells.values()), 'cell')} ({states}), {counts}.")
+        show(f"Fingerprint: {report.fingerprint}")
+    else:
+        show(f"Plan {report.plan} does not verify: {count(report.fault_count, 'fault')}.")
+        for fault in report.faults:
+            show(f"  {fault}")
+    raise typer.Exit(Exit.OK if report.ok else Exit.FAILED)

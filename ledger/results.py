@@ -8,22 +8,17 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from tempfile import TemporaryFile
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import msgspec
 
 from callsheet.ledger.control import find_plan
 from callsheet.ledger.database import Database, one
-from callsheet.ledger.saving import copy_lines
+from callsheet.ledger.saving import LOOKUP_SETTINGS, copy_lines, read_batches
 from callsheet.ledger.sql import statements
 
 SQL = statements("results")
 
-BATCH_BYTES = 1024 * 1024
-# Lookups repeat nowhere, and the planner would otherwise cache them.
-LOOKUP_SETTINGS = "SET LOCAL enable_memoize = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"
-
-T = TypeVar("T")
 decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
@@ -78,10 +73,10 @@ class Results:
     _cells: IO[bytes]
 
     def items(self) -> Iterator[list[Item]]:
-        return _batches(self._items, Item)
+        return read_batches(self._items, Item)
 
     def cells(self) -> Iterator[list[Cell]]:
-        return _batches(self._cells, Cell)
+        return read_batches(self._cells, Cell)
 
     def rows(self) -> Iterator[tuple[Item, Cell]]:
         """In the order of the items as they were given, then by model, arm and repeat."""
@@ -115,10 +110,3 @@ async def read_results(
             await copy_lines(connection, items, SQL["items"], plan["id"], long_fields and not replies)
             await copy_lines(connection, cells, SQL["cells"], plan["id"], plan["hold"] == "cancelled", replies)
         yield Results(name, spec, models, arms, is_single, replies, items, cells)
-
-
-def _batches(file: IO[bytes], kind: type[T]) -> Iterator[list[T]]:
-    decoder = msgspec.json.Decoder(kind, float_hook=Decimal)
-    file.seek(0)
-    while block := file.read(BATCH_BYTES):
-        yield decoder.decode_lines(block + file.readline())

@@ -10,6 +10,8 @@ from callsheet.prompts.limits import MB
 CACHE_BYTES = 64 * MB
 TEXT_COLUMNS = "id sha256 body"
 _ENTRY_BYTES = 200
+# Shared by all who are about to refer to a text, so that deleting a plan cannot take it away meanwhile.
+TEXTS_LOCK = "2, 0"
 
 
 async def next_ids(connection: Connection, table: str, count: int) -> list[int]:
@@ -29,6 +31,7 @@ async def identify_texts(
     connection: Connection, bodies: Iterable[bytes]
 ) -> tuple[dict[bytes, int], list[tuple[int, bytes, bytes]]]:
     """The id of each text, and the rows of the new ones, which the caller must copy in."""
+    await connection.execute(f"SELECT pg_advisory_xact_lock_shared({TEXTS_LOCK})")
     by_hash = {sha256(body).digest(): body for body in bodies}
     known = await connection.fetch("SELECT sha256, id FROM ledger.texts WHERE sha256 = ANY($1::bytea[])", list(by_hash))
     ids = {by_hash[digest]: text_id for digest, text_id in known}

@@ -34,7 +34,7 @@ SELECT json_build_array(
     coalesce(tried.output_tokens, accepted.output_tokens), trim_scale(coalesce(tried.cost_usd, accepted.cost_usd)),
     encode(cell.sha256, 'hex'),
     CASE WHEN $3 THEN (
-        SELECT json_build_array(http_status, request_id, translate(encode(body, 'base64'), E'\n', ''))
+        SELECT json_build_array(http_status, request_id, replace(encode(body, 'base64'), E'\n', ''))
         FROM ledger.outcomes WHERE attempt_id = coalesce(accepted.attempt_id, tried.last_id) AND body IS NOT NULL
     ) END
 )
