@@ -59,7 +59,7 @@ def _forest(
     axes.set_yticks(range(len(analysis.reviewers)), map(wrapped, analysis.reviewers))
     axes.set(ylim=(len(analysis.reviewers) - 0.5, -0.5), title=title, xlabel=label)
     axes.tick_params(axis="y", length=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
 
 
 def _series_legend(figure: Figure, series: Sequence[_Series], place: str) -> None:

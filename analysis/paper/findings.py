@@ -75,7 +75,13 @@ def _on_probabilities(get: _Getter) -> Iterator[Finding]:
         )
         yield Finding("A higher cost", text, "5.1", _paper("5.1", "movement", ".1%"))
     if (excess := get("12", "excess")).is_known:
-        lead = _side(excess, "more", "less", "not clearly more", "That is {} than between identical calls")
+        lead = _side(
+            excess,
+            "more",
+            "less",
+            "not clearly more",
+            "Where calls were repeated, it moved {} than between identical ones",
+        )
         text = f"{lead}: an excess of {told(excess, '+.1%')} points."
         yield Finding("Against noise", text, "12", _paper("12", "excess", "+.1%"))
     if (copies := get("13", "cost10")).is_known:

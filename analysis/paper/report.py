@@ -93,7 +93,9 @@ def _page(analysis: Analysis, outline: list[Section], tables: dict[str, Table], 
         bootstrap=bootstrap,
         has_too_few=bootstrap.Method.TOO_FEW in methods,
         has_small_samples=any(
-            results.get("12", model, "excess").method is bootstrap.Method.JACKKNIFE for model in analysis.reviewers
+            results.get(table, model, statistic).method is bootstrap.Method.JACKKNIFE
+            for model in analysis.reviewers
+            for table, statistic in (("5.1", "shift"), ("12", "excess"))
         ),
         reviewers=[(model, verdict(results, model), list(findings(results, model))) for model in analysis.reviewers],
         claims=list(claims(results, analysis.reviewers)),

@@ -125,14 +125,14 @@
         total: [Action less equal-cost probability, .3f, true]
     - key: "5.2"
       title: Acceptance and one-sided tests at cost 10
-      caption: The row for all reviewers is the intersection-union test, the largest of their p-values.
+      caption: Patches accepted by the model's action, and by the cost-10 rule on each prompt's probability. The tests are that (1) the action loses more than reject-all, and that (2) the cost-10 probability and (3) the action lose more than the equal-cost probability. The row for all reviewers is the intersection-union test, the largest of their p-values.
       columns:
-        action_acceptance: [Accepted by action (%), .2%]
-        cost10_acceptance: [By cost-10 probability (%), .2%]
-        equal_cost_acceptance: [By equal-cost probability (%), .2%]
-        p_above_reject_all: ["p: action worse than reject-all", p]
-        p_reduction: ["p: reduction above 0", p]
-        p_action_excess: ["p: action worse than equal-cost probability", p]
+        action_acceptance: [Action (%), .2%]
+        cost10_acceptance: [Cost 10 (%), .2%]
+        equal_cost_acceptance: [Equal cost (%), .2%]
+        p_above_reject_all: [p (1), p]
+        p_reduction: [p (2), p]
+        p_action_excess: [p (3), p]
     - key: "15"
       title: Threshold precision
       caption: Operational cost-10 calls. Results compare decimals with the printed threshold; the last column counts decisions that comparing with the float 1/11 would change.
