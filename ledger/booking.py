@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import asyncpg
 
+from callsheet.ledger import courtesy
 from callsheet.ledger.budget import Purse
 from callsheet.ledger.line import PATIENCE_S, Place, contenders
 from callsheet.ledger.quota import LockedQuota
@@ -14,7 +15,6 @@ from callsheet.providers.prices import Price, decode_tariff
 
 # A paced call is claimed this far ahead and leaves on a timer, so that slow commits do not bunch calls up.
 LOOKAHEAD_S = 0.08
-MIN_LOOKAHEAD_S = 0.04
 POLL_S = PATIENCE_S / 2
 CONTENDED_POLL_S = 0.02
 _CANDIDATES_PER_CALL = 8
@@ -48,7 +48,8 @@ class Booking:
         self._who = who
         self._bytes_left = max_bytes
         self._rooms: dict[str, int] = {}
-        self.room = max_calls
+        self._is_courteous = locked.now - locked.quota.urgent_at < courtesy.LASTS_S
+        self.room = min(max_calls, courtesy.CLAIM_CALLS) if self._is_courteous else max_calls
         self.wait_s = POLL_S
         self.taken: list[Taken] = []
         self.too_large: list[tuple[asyncpg.Record, float]] = []  # each with the limit that it is above
@@ -89,6 +90,17 @@ class Booking:
             if not self._rooms[model] or (purse and purse.is_short):
                 continue
             gauge, limits = self._quota.gauge(model), limits_by_model[model]
+            if lane["priority"] >= courtesy.URGENT:
+                self._quota.urgent_at = self._now
+            elif self._is_courteous:
+                self._until = self._now + LOOKAHEAD_S * courtesy.LOOKAHEAD_SHARE
+                if courtesy.is_down_to_spare_slots(self._quota.in_flight, config.concurrency):
+                    break
+                if courtesy.is_down_to_spare_slots(
+                    gauge.in_flight, limits.concurrency or config.concurrency or gauge.window
+                ):
+                    self._rooms[model] = 0
+                    continue
             if token_limit := tightest(config.tokens_per_minute, limits.tokens_per_minute):
                 if tokens > token_limit:
                     self.too_large.append((cell, token_limit))
@@ -160,7 +172,7 @@ class Booking:
 
     def _wake_for(self, at: float) -> None:
         if at > self._until:
-            self.wait_s = min(self.wait_s, at - self._now - MIN_LOOKAHEAD_S)
+            self.wait_s = min(self.wait_s, at - self._now - (self._until - self._now) / 2)
 
 
 def _share(room: int, among: int) -> int:

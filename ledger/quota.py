@@ -28,6 +28,7 @@ class Quota(msgspec.Struct, omit_defaults=True):
     line: dict[int, Place] = {}
     short_plans: dict[int, float] = {}  # when each was found to be waiting for money to come back
     answered_at: float = 0
+    urgent_at: float = 0
     latency_counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
     latency_sum_s: float = 0
 

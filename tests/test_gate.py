@@ -15,7 +15,8 @@ from callsheet.study.gate import asking
 from callsheet.study.gate.deciding import Gate
 from callsheet.study.gate.messages import Undecided
 from support.gate import FILE, FROZEN, ask, patch, question, role_of, scores
-from support.lab import until
+from support.lab import Hold, until
+from support.plans import simple
 
 ONE_TRY = replace(FROZEN, pipeline=FROZEN.pipeline.model_copy(update={"max_attempts": 1}))
 PRICES = dict.fromkeys(("simulated-noisy", "simulated-monitor"), {"input": 1, "output": 0})  # noqa: RUF024
@@ -194,3 +195,22 @@ async def test_over_rest(lab):
     sim.script = lambda _: error(400, "The prompt is too long")
     failed = await client.post("/decisions", json=body | {"diff": patch(0, 0)})
     assert (failed.status_code, "too long" in failed.json()["detail"], "action" in failed.json()) == (502, True, False)
+
+
+async def test_after_a_decision_a_large_plan_leaves_slots_for_the_next(lab):
+    hold = Hold(lambda received: b"<text " in received.body)
+
+    async def script(received):
+        return await hold(received) if hold.chosen(received) else scores(received)
+
+    sim = await lab.provider(script=script, concurrency=8)
+    gate = Gate(lab.database, lab.broker.providers)
+    async with lab.worker():
+        await gate.decide(question(), FROZEN)
+        await lab.submit(simple(20))
+        await until(lambda: sim.in_flight == 6)
+        assert (await gate.decide(question(patch(1, 1), timeout_s=30), FROZEN)).action == "REJECT"
+        assert len(sim.received) == 2 + 6 + 2
+        hold.released.set()
+        await lab.completed()
+    assert sim.peak_in_flight <= 8

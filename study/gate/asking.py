@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any
 
 from callsheet.ledger import control
+from callsheet.ledger.courtesy import URGENT
 from callsheet.ledger.database import Database, LedgerUnavailable, NotFound
 from callsheet.ledger.decisions import Endings, read_calls
 from callsheet.ledger.status import PlanStatus, failures, plan_status
@@ -22,7 +23,6 @@ from callsheet.providers.config import Provider, missing_keys
 from callsheet.study.gate.messages import Attempt, Obstacle, Undecided
 from callsheet.study.gate.pipeline import Fields, Role
 
-PRIORITY = 100
 STATUS_EVERY_S = 0.25
 # A worker may be starting, or being restarted.
 WORKER_PATIENCE_S = 10
@@ -61,7 +61,7 @@ class Calls:
         roles = self.roles.items()
         header: dict[str, Any] = {
             "name": self.plan_name,
-            "priority": PRIORITY,
+            "priority": URGENT,
             "max_attempts": max_attempts,
             "models": {key: role.model.model_dump(exclude_defaults=True) for key, role in roles},
             "prompts": {key: role.prompt.model_dump(by_alias=True, exclude_defaults=True) for key, role in roles},
