@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from callsheet.analysis.exports.export import export
+from callsheet.analysis.exports.export import SUMMARY_HEADER, export
 from callsheet.analysis.exports.formats import MEDIA_TYPES, Format
 from callsheet.app.plans import Parameters, refuse_repeated_parameters
 from callsheet.app.state import Ledger
@@ -19,8 +19,6 @@ from callsheet.prompts.limits import MB
 from callsheet.prompts.problems import BadInput, Problem
 
 router = APIRouter(prefix="/plans/{name}", tags=["exports"], dependencies=[Depends(refuse_repeated_parameters)])
-
-SUMMARY_HEADER = "Callsheet-Summary"
 
 
 class Exporting(Parameters):

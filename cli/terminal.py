@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 from pydantic_core import to_json
 from rich.cells import cell_len
 
-_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from callsheet.notices import duration as duration
+from callsheet.notices import harmless as harmless
+from callsheet.notices import say as say
+
 _NUMBER = re.compile(r"-?[\d,]*\.?\d*")
-
-
-def harmless(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def show(text: str = "") -> None:
@@ -22,11 +21,6 @@ def show(text: str = "") -> None:
 
 def show_json(value: object) -> None:
     sys.stdout.buffer.write(to_json(value, indent=2) + b"\n")
-
-
-def say(text: str) -> None:
-    """A notice, on standard error."""
-    print(harmless(text), file=sys.stderr, flush=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -43,11 +37,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
 def _cell(value: object) -> str:

@@ -5,9 +5,9 @@ import asyncio
 from callsheet.broker import Broker
 from callsheet.cli import reports
 from callsheet.cli.harness import Exit
-from callsheet.cli.progress import progress_display
 from callsheet.cli.terminal import say, show
 from callsheet.ledger.status import failures
+from callsheet.progress import progress_display
 from callsheet.prompts.files import PlanSource
 from callsheet.running import Shutdown, run_plan
 

@@ -15,6 +15,8 @@ from callsheet.ledger.database import Database
 from callsheet.ledger.results import Results, read_results
 from callsheet.ledger.saving import replacing
 
+SUMMARY_HEADER = "Callsheet-Summary"  # of a download, with what was written as JSON
+
 
 class Exported(BaseModel):
     format: Format

@@ -1,5 +1,6 @@
-"""The progress of `run`: a bar on a terminal, and a line now and then in a log."""
+"""The progress of a plan: a bar on a terminal or in a notebook, and a line now and then in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,16 +8,25 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from callsheet.cli.terminal import duration, say
 from callsheet.ledger.status import PlanStatus
+from callsheet.notices import duration, say
 
 LOG_EVERY_S = 10
 _REPEAT_NOTICE_AFTER_S = 120
+_NOTEBOOK_BAR = 30
 
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[PlanStatus], None]]:
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    is_notebook = "ipykernel" in sys.modules
+    console = Console(
+        stderr=True,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        force_jupyter=False,
+        force_terminal=False if is_notebook else None,
+    )
     columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal, expand=True)
     task = bar.add_task("")
@@ -31,8 +41,12 @@ def progress_display() -> Iterator[Callable[[PlanStatus], None]]:
             if now - noticed_at.get(subject, -_REPEAT_NOTICE_AFTER_S) >= _REPEAT_NOTICE_AFTER_S:
                 noticed_at[subject] = now
                 say(notice)
-        if console.is_terminal:
-            finished = status.cells.accepted + status.cells.failed
+        finished = status.cells.accepted + status.cells.failed
+        if is_notebook:
+            # Rich's own bar would need the notebook to have ipywidgets.
+            filled = "█" * (_NOTEBOOK_BAR * finished // status.planned)
+            print(f"\r{filled:░<{_NOTEBOOK_BAR}} {_line(status):<80}", end="", flush=True)
+        elif console.is_terminal:
             bar.update(task, total=status.planned, completed=finished, description=_line(status), refresh=True)
         elif now - logged_at >= LOG_EVERY_S:
             logged_at = now
@@ -45,6 +59,8 @@ def progress_display() -> Iterator[Callable[[PlanStatus], None]]:
     finally:
         if console.is_terminal:
             bar.stop()
+        elif is_notebook:
+            print()
 
 
 def _line(status: PlanStatus) -> str:
