@@ -220,7 +220,7 @@ class Statistic:
 
 def draw_together(statistics: Iterable[Statistic]) -> None:
     """Makes the draws of one Bootstrap's statistics in one pass over its counts, which is many times quicker."""
-    if drawn := [each for each in statistics if each.method is Method.PERCENTILE]:
+    if drawn := [each for each in statistics if each.method is Method.PERCENTILE and "_draws" not in vars(each)]:
         parts = [np.concatenate([each.sums, each.sizes]) for each in drawn]
         totals = np.concatenate(parts) @ drawn[0].bootstrap.counts
         for each, own in zip(drawn, np.split(totals, np.cumsum([len(part) for part in parts])), strict=False):

@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from callsheet.ledger.database import Connection
-from callsheet.providers.simulator.chat import COMPLETION_ID
+from callsheet.providers.simulator.dialect import COMPLETION_ID
 
 Schema = Mapping[str, type[pl.DataType]]
 
-SIMULATED_MARKER = f'"id":"{COMPLETION_ID}"'.encode()
+SIMULATED_MARKER = f':"{COMPLETION_ID}"'.encode()
 
 _CELLS = "SELECT cell_id, model, arm, item, repeat, state, labels::text FROM cells WHERE plan = $1"
 _ATTEMPTS = """

@@ -56,7 +56,7 @@ def compare(
     """How far a field moves between two arms, for each model."""
     from callsheet.analysis import general
 
-    options = _options(cluster, where, read_as, positive, draws, seed)
+    options = _options(cluster, where, read_as, positive, draws=draws, seed=seed)
     _report(name, field, options, as_json, lambda plan: general.compare(plan.cells, arms, field, **options))
 
 
@@ -77,7 +77,7 @@ def invariance(
     """Test that two arms agree within a tolerance. Exits 0 for pass, 1 for fail and 3 for undecided."""
     from callsheet.analysis import general
 
-    options = _options(cluster, where, read_as, positive, draws, seed)
+    options = _options(cluster, where, read_as, positive, draws=draws, seed=seed)
     report = _report(
         name, field, options, as_json, lambda plan: general.invariance(plan.cells, arms, field, tolerance, **options)
     )
@@ -97,14 +97,12 @@ def factors(
     where: Where = None,
     read_as: ReadAs = None,
     positive: Positive = None,
-    draws: Draws = 20_000,
-    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """The main effects of crossed arm labels on a field."""
     from callsheet.analysis import general
 
-    options = _options(cluster, where, read_as, positive, draws, seed)
+    options = _options(cluster, where, read_as, positive)
     _report(
         name,
         field,
@@ -148,7 +146,7 @@ def calibration(
     from callsheet.analysis.output import require_folder, write_file
     from callsheet.cli.terminal import say
 
-    options = _options(cluster, where, read_as, positive, draws, seed)
+    options = _options(cluster, where, read_as, positive, draws=draws, seed=seed)
     options |= {"pair": pair, "accept": accept, "costs": cost or forecasts.COSTS, "scale": scale, "clip": clip}
 
     def analyse(plan: "PlanData") -> "Report":
@@ -174,14 +172,12 @@ def attempts(
     where: Where = None,
     read_as: ReadAs = None,
     positive: Positive = None,
-    draws: Draws = 20_000,
-    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Retries, refusals, latency and cost, and whether retries bias an effect."""
     from callsheet.analysis import general
 
-    options = _options(cluster, where, read_as, positive, draws, seed)
+    options = _options(cluster, where, read_as, positive)
     _report(
         name,
         field,
@@ -193,7 +189,7 @@ def attempts(
 
 
 def _options(
-    cluster: str | None, where: list[str] | None, read_as: str | None, positive: str | None, draws: int, seed: int
+    cluster: str | None, where: list[str] | None, read_as: str | None, positive: str | None, **more: int
 ) -> dict[str, Any]:
     wanted: dict[str, list[str]] = {}
     for each in where or ():
@@ -201,7 +197,7 @@ def _options(
         if not (label and has_value):
             raise typer.BadParameter(f"{each!r} is not LABEL=VALUE", param_hint="--where")
         wanted.setdefault(label, []).append(value)
-    return {"cluster": cluster, "where": wanted, "read_as": read_as, "positive": positive, "draws": draws, "seed": seed}
+    return {"cluster": cluster, "where": wanted, "read_as": read_as, "positive": positive, **more}
 
 
 def _report(

@@ -11,7 +11,7 @@ from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where
 from callsheet.analysis.general.pairs import FIRST, SECOND, Pairing, Pairs
 from callsheet.analysis.general.report import ALL, Finding, Report, Value, known, number_style, p_text, told
 
-_CLAIMS = {"difference": "the mean differs", "excess": "it moves more than between repeats"}
+_CLAIMS = {"difference": "the mean differs", "excess": "the answers move more than between repeats"}
 
 
 def compare(
@@ -109,6 +109,7 @@ def _test_all_models(report: Report, by_model: dict[str, dict[str, Finding]]) ->
             is_known = len(p_values) == len(by_model)
             joint = intersection_union(p_values) if is_known else math.nan
             report.add(ALL, {f"p_{name}": joint}, sum(each.count for each in tested))
-            lines.append(f"  {claim}: {f'p {p_text(joint)}' if is_known else 'not tested, as a model lacks data'}")
+            result = f"p = {p_text(joint)}".replace("= <", "< ") if is_known else "not tested, as a model lacks data"
+            lines.append(f"  in every model {claim}: {result}")
     if lines:
-        report.sections.append("\n".join(["For every model (intersection-union test)", *lines]))
+        report.sections.append("\n".join(["All-models test (intersection-union) of the claim that", *lines]))

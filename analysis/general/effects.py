@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from callsheet.analysis import factorial
-from callsheet.analysis.bootstrap import DRAWS, Bootstrap, Statistic, holm
+from callsheet.analysis.bootstrap import Bootstrap, Statistic, holm
 from callsheet.analysis.general.arms import Arm, levels, one_for_each_request, shared_labels
 from callsheet.analysis.general.cells import IS_ANSWERED, by_model, lacks, prepare, version_notice
 from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where, bad, listing
@@ -24,8 +24,6 @@ def factors(
     where: Where | None = None,
     read_as: ReadAs | None = None,
     positive: object = None,
-    draws: int = DRAWS,
-    seed: int = 0,
 ) -> Report:
     """Each level of each label against the label's first level. LABEL=LEVEL names another first level.
 
@@ -51,7 +49,8 @@ def factors(
         | {"stratum": pl.Series([repr([arm.labels.get(label) for label in strata]) for arm in arms]).rank("dense")}
     ).cast({column: pl.Enum(each) for column, each in crossing.items()})
     rows = cells.rows.join(design, on="arm", maintain_order="left")
-    bootstrap = Bootstrap(rows["cluster"], draws, seed)
+    # Holm's adjustment works far out in the tails, where percentiles are too bold.
+    bootstrap = Bootstrap(rows["cluster"], by_jackknife=True)
     for model, own in by_model(rows).items():
         effects = factorial.main_effects(
             bootstrap, own, pl.col("value"), crossing, ["cluster", "item", "repeat", "stratum"]

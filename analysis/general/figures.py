@@ -54,7 +54,8 @@ def _reliability(figure: Figure, report: Report) -> None:
                 axes.vlines(at, each.low, each.high, color=colour, linewidth=0.8)
         areas = [4 + 150 * each.count / total for each in bins]
         axes.scatter(reported, _estimates(bins), areas, color=colour, linewidths=0, clip_on=False)
-        axes.set(title=wrapped(name), xlim=(-0.05, 1.05), ylim=(-0.05, 1.05), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        axes.set_title(wrapped(name), size=7 if columns > 3 else 8.5)
+        axes.set(xlim=(-0.05, 1.05), ylim=(-0.05, 1.05), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     figure.supxlabel("Reported probability (area: share of answers)", size=8)
     figure.supylabel("Observed rate, with 95% interval", size=8)
 

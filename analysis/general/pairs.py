@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from callsheet.analysis.bootstrap import Bootstrap
+from callsheet.analysis.bootstrap import DRAWS, Bootstrap
 from callsheet.analysis.general.arms import Arm, one_for_each_request, select, shared_labels
 from callsheet.analysis.general.cells import IS_ANSWERED, Cells, lacks, version_notice
 from callsheet.analysis.general.columns import Kind, bad, listing, text_of
@@ -32,7 +32,15 @@ class Pairs:
 
 
 class Pairing:
-    def __init__(self, cells: Cells, arms: Sequence[object] | None, draws: int, seed: int) -> None:
+    def __init__(
+        self,
+        cells: Cells,
+        arms: Sequence[object] | None,
+        draws: int = DRAWS,
+        seed: int = 0,
+        *,
+        by_jackknife: bool = False,
+    ) -> None:
         self.cells = cells
         self.names = _two_names(cells.arms, arms)
         self.sides = [select(cells.arms, name) for name in self.names]
@@ -42,7 +50,7 @@ class Pairing:
         self._labels = shared_labels(self.sides)
         self._roles = self._assign_roles()
         compared = cells.rows.filter(pl.col("arm").is_in(sorted(first | second)))
-        self.bootstrap = Bootstrap(compared["cluster"], draws, seed)
+        self.bootstrap = Bootstrap(compared["cluster"], draws, seed, by_jackknife=by_jackknife)
 
     @property
     def distance(self) -> pl.Expr:

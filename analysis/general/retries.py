@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from callsheet.analysis.bootstrap import DRAWS, Statistic
+from callsheet.analysis.bootstrap import Statistic
 from callsheet.analysis.general.cells import KEY, by_model, keyed, prepare, version_notice
 from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where, as_polars, as_texts, bad, listing
 from callsheet.analysis.general.comparison import heading
@@ -32,8 +32,6 @@ def attempts(
     where: Where | None = None,
     read_as: ReadAs | None = None,
     positive: object = None,
-    draws: int = DRAWS,
-    seed: int = 0,
 ) -> Report:
     """`requests` has rows of the `attempts` view. With `field`, the effect is also taken on first attempts alone."""
     if arms is not None and field is None:
@@ -65,7 +63,8 @@ def attempts(
     frame = frame.with_columns(cells["is_retried"].alias(f"item.{_RETRIED}"))
     extra = {"is_retried": _RETRIED}
     answers = prepare(frame, field, cluster=cluster, where=None, read_as=read_as, positive=positive, extra=extra)
-    pairing = Pairing(answers, arms, draws, seed)
+    # The bias may rest on a handful of retried pairs, and percentiles would then be too bold.
+    pairing = Pairing(answers, arms, by_jackknife=True)
     _compare_first_attempts(report, pairing, heading(pairing, field, positive), has_requests=not sent.is_empty())
     return report
 
