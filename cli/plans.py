@@ -88,10 +88,12 @@ def resume(name: PlanName) -> None:
 
 
 def cancel(name: PlanName) -> None:
-    """Cancel a plan's pending cells. Its record stays."""
-    from callsheet.ledger import control
+    """Cancel a plan's pending cells and its batches. Its record stays."""
+    from callsheet.cli.harness import execute
+    from callsheet.cli.reports import show_headline
+    from callsheet.running import cancel_plan
 
-    _steer(name, control.cancel)
+    show_headline(execute(lambda settings: cancel_plan(settings, name)))
 
 
 def retry(

@@ -49,6 +49,8 @@ def show_headline(status: PlanStatus, state: str | None = None) -> None:
     show(f"Plan {status.name} is {state or status.state}: {', '.join(parts)}.")
     if status.paused_reason:
         show(f"Reason: {status.paused_reason}")
+    if status.open_batches:
+        show(f"Batches at the vendor: {status.open_batches:,}. They go on without a worker, which only collects them.")
     for notice in status.notices:
         show(f"Note: {notice}")
 

@@ -68,7 +68,9 @@ def _line(status: PlanStatus) -> str:
     parts = [f"{cells.accepted:,}/{status.planned:,} accepted"]
     parts += [f"{cells.failed:,} failed"] if cells.failed else []
     parts += [f"{cells.running:,} running"] if cells.running else []
-    if status.time_left_s is not None:
+    if status.open_batches:
+        parts += [f"batches out: {status.open_batches:,}"]
+    elif status.time_left_s is not None:
         parts += [
             f"{status.cells_per_s:,.{1 if status.cells_per_s >= 1 else 2}f}/s",
             f"{duration(status.time_left_s)} left",

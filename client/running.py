@@ -7,11 +7,11 @@ import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from callsheet.broker import Broker
-from callsheet.ledger.control import lift_provider_pauses
+from callsheet.broker import Broker, open_ledger
+from callsheet.ledger.control import cancel, lift_provider_pauses
 from callsheet.ledger.database import LedgerUnavailable
-from callsheet.ledger.status import PlanStatus, plan_status, providers_needed, version_changes
-from callsheet.prompts.problems import BadInput
+from callsheet.ledger.status import PlanStatus, has_workers, plan_status, providers_needed, version_changes
+from callsheet.prompts.problems import BadInput, Problem
 from callsheet.providers.config import missing_keys
 from callsheet.settings import Settings
 from callsheet.workers.worker import Worker
@@ -53,12 +53,14 @@ async def run_plan(
     broker: Broker, name: str, watch: Callable[[PlanStatus], None] = lambda _: None, shutdown: Shutdown | None = None
 ) -> PlanStatus:
     """Works the plan, and no other, until it is completed, paused or cancelled."""
-    needed = {provider: broker.providers[provider] for provider in await providers_needed(broker.database, name)}
-    if keyless := missing_keys(needed):
-        raise BadInput(keyless)
+    names = await providers_needed(broker.database, name)
+    needed = {each: broker.providers[each] for each in names if each in broker.providers}
+    unknown = [Problem(f"provider {each!r}", "is not in the providers file") for each in names if each not in needed]
+    if problems := unknown + missing_keys(needed):
+        raise BadInput(problems)
     await lift_provider_pauses(broker.database, name)
     status = await plan_status(broker.database, name)
-    if status.state != "running":
+    if not status.needs_a_worker:
         return status
     worker = Worker(broker.database, needed, status.id)
 
@@ -67,7 +69,7 @@ async def run_plan(
             worker.went_idle.clear()
             with suppress(LedgerUnavailable):
                 watch(current := await plan_status(broker.database, name))
-                if current.state != "running":
+                if not current.needs_a_worker:
                     return
             await asyncio.sleep(0.01)
             with suppress(TimeoutError):
@@ -79,6 +81,17 @@ async def run_plan(
     status.notices = version_changes(status.served_models)
     watch(status)
     return status
+
+
+async def cancel_plan(settings: Settings, name: str) -> PlanStatus:
+    """Its batches run on at their vendors until a worker cancels them, so this is one if the plan has none."""
+    async with open_ledger(settings) as database:
+        await cancel(database, name)
+        status = await plan_status(database, name)
+        if not status.open_batches or await has_workers(database, name):
+            return status
+        log.warning("cancelling the plan's batches and collecting what they finished, which can take ten minutes")
+        return await run_plan(Broker(database, settings.load_providers()), name)
 
 
 async def start_worker(settings: Settings, shutdown: Shutdown) -> None:

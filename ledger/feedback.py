@@ -18,6 +18,10 @@ class Feedback:
 
     def note(self, ending: Ending, *, is_suspect: bool, is_current: bool) -> None:
         attempt, result, now = ending.attempt, ending.result, self._now
+        if result.outcome is Outcome.ACCOUNT_ERROR:
+            self.pauses.setdefault(attempt.model if result.concerns_one_model else WHOLE_PROVIDER, result.error or "")
+        if attempt.batch_id:
+            return
         gauge = self._quota.gauge(attempt.model)
         gauge.in_flight -= 1
         gauge.active_at = now
@@ -33,9 +37,7 @@ class Feedback:
         if gauge.health.is_outage:
             gauge.start_probing(now)
             gauge.hold(now + (result.retry_after_s or 0))
-        if result.outcome is Outcome.ACCOUNT_ERROR:
-            self.pauses.setdefault(attempt.model if result.concerns_one_model else WHOLE_PROVIDER, result.error or "")
-        elif result.outcome is Outcome.THROTTLED:
+        if result.outcome is Outcome.THROTTLED:
             gauge.note_throttled(now, attempt.started_at, result.retry_after_s)
             self._note_trouble(gauge, ending, may_pause=True)
         elif result.outcome in FAULTS:

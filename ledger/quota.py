@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import msgspec
 
+from callsheet.ledger.batch_queue import KEPT_S, BatchQueue
 from callsheet.ledger.database import Connection, one
 from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
 from callsheet.ledger.line import PATIENCE_S, Place
@@ -25,6 +26,7 @@ _SET_ASIDE_S = 0.05
 class Quota(msgspec.Struct, omit_defaults=True):
     pace: Pace = msgspec.field(default_factory=Pace)
     gauges: dict[str, Gauge] = {}
+    batch_queues: dict[str, BatchQueue] = {}
     line: dict[int, Place] = {}
     short_plans: dict[int, float] = {}  # when each was found to be waiting for money to come back
     answered_at: float = 0
@@ -41,10 +43,12 @@ class Quota(msgspec.Struct, omit_defaults=True):
 
     def forget_stale(self, now: float) -> None:
         self.gauges = {model: gauge for model, gauge in self.gauges.items() if gauge.idle_s(now) < FORGET_AFTER_S}
+        self.batch_queues = {name: each for name, each in self.batch_queues.items() if now - each.hold_until < KEPT_S}
         self.short_plans = {plan: at for plan, at in self.short_plans.items() if now - at < _SET_ASIDE_S}
         self.line = {who: place for who, place in self.line.items() if now - place.asked_at < PATIENCE_S}
 
     def forget_findings(self, model: str) -> None:
+        self.batch_queues.pop(model, None)
         gauge = self.gauge(model)
         self.gauges[model] = Gauge(in_flight=gauge.in_flight, turns=gauge.turns)
 

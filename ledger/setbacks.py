@@ -42,7 +42,7 @@ class Setback:
         self.attempts, self.outcome, self.error = ending.attempt.number, result.outcome, result.error
         # A longer wait pauses the provider instead, and whoever resumes it does not mean the cell to wait on.
         asked_s = result.retry_after_s if (result.retry_after_s or 0) <= pause_after_s else None
-        wait_s, jitter = 0.0, random.random()
+        wait_s, jitter, is_line = 0.0, random.random(), ending.attempt.batch_id > 0
         if result.outcome is Outcome.REJECTED:
             self.is_failed = True
         elif result.outcome is Outcome.UNKNOWN:
@@ -51,11 +51,12 @@ class Setback:
                 self.is_failed, self.error = (True, f"{MAX_UNKNOWNS} attempts ended unseen; the last: {self.error}")
         elif result.outcome is Outcome.THROTTLED:
             wait_s = retry_wait_s(min(self.attempts, _MAX_THROTTLED_DOUBLINGS), jitter, asked_s)
-        elif result.outcome in ANSWERED | FAULTS:
+        elif result.outcome in ANSWERED | FAULTS and (ending.was_sent or not is_line):
             self.spent += 1
             self.is_failed = self.spent >= max_attempts
             wait_s = retry_wait_s(self.spent, jitter, asked_s)
-        self.due_at = None if self.is_failed else now + wait_s
+        # A batch's lines are due together, to go into one new batch.
+        self.due_at = None if self.is_failed else now if is_line else now + wait_s
 
 
 async def load_setbacks(connection: Connection, cell_ids: Collection[int]) -> dict[int, Setback]:

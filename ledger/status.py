@@ -1,7 +1,7 @@
 """Where plans stand, read from running totals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from math import exp
@@ -70,8 +70,13 @@ class PlanStatus(BaseModel):
     time_left_s: float | None
     paused_reason: str | None
     notices: list[str]
+    open_batches: int
     served_models: dict[str, dict[str, int]]  # for each model, its accepted responses by version, oldest first
     groups: list[Group]
+
+    @property
+    def needs_a_worker(self) -> bool:
+        return self.state == "running" or (self.state in ("cancelled", "completed") and self.open_batches > 0)
 
     @property
     def is_paused_on_request(self) -> bool:
@@ -113,10 +118,18 @@ async def failures(database: Database, name: str) -> list[Failure]:
 
 
 async def providers_needed(database: Database, name: str) -> list[str]:
-    """Those with unfinished cells of the plan."""
+    """Those with unfinished cells or batches of the plan."""
+    return sorted({lane["provider"] for lane in await _busy_lanes(database, name)})
+
+
+async def has_workers(database: Database, name: str) -> bool:
+    return all(lane["has_worker"] for lane in await _busy_lanes(database, name))
+
+
+async def _busy_lanes(database: Database, name: str) -> list[asyncpg.Record]:
     async with database.snapshot() as connection:
         lanes = await connection.fetch(SQL["lanes"], [(await find_plan(connection, name))["id"]], SILENT_AFTER_S)
-    return sorted({lane["provider"] for lane in lanes if lane["unfinished"]})
+    return [lane for lane in lanes if lane["batches"] or (lane["unfinished"] and lane["hold"] != "cancelled")]
 
 
 async def statuses(connection: Connection, plan_ids: Sequence[int]) -> list[PlanStatus]:
@@ -173,7 +186,8 @@ def _status(lanes: list[asyncpg.Record], tallies: list[asyncpg.Record], totals: 
         cells_per_s=round(sum(rates), 3),
         time_left_s=round(max(times_left), 1) if times_left else None,
         paused_reason=paused_reason,
-        notices=notices + version_changes(served_models),
+        notices=notices + [each for lane in lanes for each in _batch_notices(lane)] + version_changes(served_models),
+        open_batches=sum(len(lane["batches"]) for lane in lanes),
         served_models=served_models,
         groups=[
             Group(
@@ -209,6 +223,16 @@ def version_changes(served_models: dict[str, dict[str, int]]) -> list[str]:
         for model, served in served_models.items()
         if len(served) > 1
     ]
+
+
+def _batch_notices(lane: asyncpg.Record) -> Iterator[str]:
+    for state, name, error in lane["batches"]:
+        if state == "lost":
+            yield f"the reply to batch {name} was lost, so it is being looked for and is not sent again: {error}"
+        elif error:
+            yield f"batch {name} cannot be followed up for now: {error}"
+    if lane["batches"] and lane["hold"] == "cancelled" and not lane["has_worker"]:
+        yield f"the batches of model {lane['name']!r} run on at the vendor until a worker cancels them"
 
 
 def _is_paused(lane: asyncpg.Record) -> bool:

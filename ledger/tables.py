@@ -282,7 +282,11 @@ batches = Table(
     Column("worker_id", Integer, comment="who has it in hand"),
     _required("due_at", Timestamp),
     _required("created_at", Timestamp),
-    CheckConstraint("state IN ('recorded', 'submitted', 'cancelling', 'lost', 'ended')", name="batches_state"),
+    CheckConstraint(
+        "state IN ('recorded', 'sending', 'lost', 'validating', 'submitted', 'cancelling', 'ended')",
+        name="batches_state",
+    ),
+    Index("batches_of_lane", "lane_id"),
     Index("batches_open", "provider_id", postgresql_where=text("state <> 'ended'")),
 )
 

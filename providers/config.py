@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from callsheet.prompts.files import read_settings_file
-from callsheet.prompts.plan import Name, Part, as_list
+from callsheet.prompts.plan import Count, Name, Part, as_list
 from callsheet.prompts.problems import BadInput, Problem, Problems, not_defined
 from callsheet.providers import presets
 from callsheet.providers.limits import NO_LIMITS, Limits, Rate
@@ -34,6 +34,7 @@ class Provider(Limits, Quirks):
     models: dict[str, Limits] = {}
     timeout_s: Annotated[Rate, Field(le=86400)] = 600
     pause_after_s: Rate = 900
+    batch_lines: Annotated[Count, Field(le=50_000)] = 20_000
     prices: dict[str, ListedPrice] = {}
     batch_api: Literal["openai", "anthropic", "gemini"] | None = None
     price_list: str | None = None  # the vendor's id in genai-prices

@@ -9,8 +9,8 @@ import msgspec
 from callsheet.prompts.plan import Count, Part, Usd
 from callsheet.providers.outcomes import Result, Usage
 
-# No tokenizer makes more than a token of a byte, but a provider adds some of its own around the messages.
-_ADDED_TOKENS = 256
+# No tokenizer makes more than a token of a byte, but a provider adds its own: some hundreds to explain a schema.
+_ADDED_TOKENS = 1024
 _MILLION = 1_000_000
 _DAY_S = 86_400
 

@@ -35,6 +35,11 @@ def draft_of(source: PlanSource, providers: Mapping[str, Provider]) -> Draft:
         if tariff_of(model, providers[model.provider]) is None:
             cause = f"a budget needs a price: add {quoted(model.model)} to the prices of provider {model.provider!r}"
             draft.problems.add(f"models.{name}", cause)
+    for name, model in draft.design.plan.models.items():
+        provider = providers[model.provider]
+        if model.mode == "batch" and not (provider.batch_api and provider.protocol.startswith(provider.batch_api)):
+            cause = f"provider {model.provider!r} has no `batch_api` for its protocol; OpenAI, Anthropic and Gemini do"
+            draft.problems.add(f"models.{name}.mode", cause)
     return draft
 
 

@@ -13,6 +13,7 @@ from callsheet.ledger.quota import register, registered
 from callsheet.ledger.texts import TextCache
 from callsheet.providers.config import NoKey, Provider
 from callsheet.workers.airspace import Sockets
+from callsheet.workers.batcher import Batcher
 from callsheet.workers.contact import Contact
 from callsheet.workers.dispatcher import Crew, Dispatcher
 from callsheet.workers.rescue import rescue
@@ -35,6 +36,7 @@ class Worker:
         self._plan_id = plan_id
         self._contact = Contact()
         self._dispatchers: dict[int, Dispatcher] = {}
+        self._batchers: list[Batcher] = []
         self._unused_presets: dict[str, Provider] = {}
         self._dispatching: list[asyncio.Task[None]] = []
         self._is_stopping = False
@@ -50,12 +52,16 @@ class Worker:
         self._is_stopping = True
         for dispatcher in self._dispatchers.values():
             dispatcher.stop()
+        for batcher in self._batchers:
+            batcher.stop()
 
     def abandon(self) -> None:
         """Cuts off the calls in flight, which are then recorded as unknown."""
         self.stop()
         for dispatcher in self._dispatchers.values():
             dispatcher.airspace.abandon()
+        for batcher in self._batchers:
+            batcher.abandon()
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[asyncio.Future[object]]:
@@ -117,6 +123,9 @@ class Worker:
     def _serve(self, provider_id: int, provider: Provider) -> None:
         dispatcher = self._dispatchers[provider_id] = Dispatcher(self._crew, provider_id, provider, provider.key())
         self._dispatching.append(self._start(dispatcher.run()))
+        if provider.batch_api:
+            self._batchers.append(batcher := Batcher(self._crew, provider_id, provider, provider.key()))
+            self._dispatching.append(self._start(batcher.run()))
 
     async def _adopt_presets(self) -> None:
         """A preset enters the ledger with the first plan that names it."""

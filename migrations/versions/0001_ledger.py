@@ -386,7 +386,10 @@ def upgrade() -> None:
         sa.Column("worker_id", sa.Integer(), nullable=True, comment="who has it in hand"),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.CheckConstraint("state IN ('recorded', 'submitted', 'cancelling', 'lost', 'ended')", name="batches_state"),
+        sa.CheckConstraint(
+            "state IN ('recorded', 'sending', 'lost', 'validating', 'submitted', 'cancelling', 'ended')",
+            name="batches_state",
+        ),
         sa.ForeignKeyConstraint(
             ["lane_id"],
             ["ledger.lanes.id"],
@@ -398,6 +401,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         schema="ledger",
     )
+    op.create_index("batches_of_lane", "batches", ["lane_id"], unique=False, schema="ledger")
     op.create_index(
         "batches_open",
         "batches",

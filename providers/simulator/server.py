@@ -14,7 +14,9 @@ from typing import Self
 
 import msgspec
 
+from callsheet.providers.simulator import batch_routes
 from callsheet.providers.simulator.anthropic import Anthropic
+from callsheet.providers.simulator.batches import Batches
 from callsheet.providers.simulator.behaviour import Behaviour
 from callsheet.providers.simulator.chat import Chat, error
 from callsheet.providers.simulator.connection import Connection, HttpRequest
@@ -57,7 +59,8 @@ class Simulator:
         self.behaviour = behaviour or Behaviour()
         self.script = script
         self.received: list[Received] = []
-        self.routes: list[Route] = []
+        self.batches = Batches(self.answer)
+        self.routes: list[Route] = [partial(batch_routes.serve, self.batches, self.refusal_of_key)]
         self.routed: list[Received] = []  # requests that a route served, which are in no other log
         self.peak_in_flight = 0
         self.host = "127.0.0.1"

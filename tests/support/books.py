@@ -10,10 +10,12 @@ async def check(url, received_hashes):
     async with Database.open(url) as database, database.snapshot() as connection:
         cells = await connection.fetch("SELECT plan, cell_id, state FROM cells")
         attempts = await connection.fetch(
-            "SELECT plan, cell_id, number, outcome, request_sha256, coalesce(cost_usd, reserved_usd, 0) AS usd,"
+            "SELECT plan, cell_id, attempt_id, number, outcome, request_sha256,"
+            " coalesce(cost_usd, reserved_usd, 0) AS usd,"
             " encode(sha256(request_bytes(attempt_id)), 'hex') AS rebuilt FROM attempts ORDER BY attempt_id"
         )
         answered = [row["cell_id"] for row in await connection.fetch("SELECT cell_id FROM responses")]
+        lines = {row[0] for row in await connection.fetch("SELECT id FROM ledger.attempts WHERE batch_id > 0")}
         fleet = await overview(database)
 
     assert not Counter(received_hashes) - Counter(row["request_sha256"] for row in attempts), "an unrecorded request"
@@ -28,4 +30,6 @@ async def check(url, received_hashes):
         assert plan.committed_usd == sum(row["usd"] for row in attempts if row["plan"] == plan.name)
         ended = [row["outcome"] for row in attempts if row["plan"] == plan.name and row["outcome"]]
         assert Counter(plan.attempts) == Counter(ended)
-    assert sum(each.in_flight for each in fleet.quotas) == sum(row["outcome"] is None for row in attempts)
+    assert sum(each.in_flight for each in fleet.quotas) == sum(
+        row["outcome"] is None and row["attempt_id"] not in lines for row in attempts
+    )

@@ -1,0 +1,151 @@
+"""What every vendor's Batch API does. A request's bytes go into its line unchanged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any, ClassVar, Literal, NamedTuple
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from callsheet.prompts.limits import MAX_REPLY_BYTES, MB
+from callsheet.providers.config import Provider
+from callsheet.providers.outcomes import Outcome, Result
+from callsheet.providers.reading import Reader
+
+Stage = Literal["validating", "running", "completed", "expired", "cancelled", "failed"]
+UNDER_WAY = ("validating", "running")
+PAGE = 100
+
+
+@dataclass
+class Remote:
+    """A batch as its vendor has it."""
+
+    id: str
+    stage: Stage
+    created_at: float
+    tag: str | None = None
+    lines: int | None = None
+    result_urls: list[str] = field(default_factory=list)
+    failure: Result | None = None  # of the whole batch
+
+
+class Line(NamedTuple):
+    key: str
+    status: int | Literal["expired", "cancelled"]  # the last two were never run
+    body: bytes
+    headers: Mapping[str, str] = {}
+
+
+class BatchTrouble(Exception):
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.error)
+        self.result = result
+
+
+class BatchApi(ABC):
+    """Its methods raise BatchTrouble."""
+
+    has_tags: ClassVar[bool] = True
+    opening: ClassVar[bytes] = b""
+    separator: ClassVar[bytes] = b"\n"
+    closing: ClassVar[bytes] = b"\n"
+
+    def __init__(self, provider: Provider, key: str | None) -> None:
+        self._base_url, self._wire = provider.base_url, provider.wire()
+        self._credentials = self._wire.headers(key)
+        self.reader = Reader(self._wire, key)
+        self._http = httpx.AsyncClient(
+            timeout=provider.timeout_s, headers={"User-Agent": "callsheet"}, event_hooks={"request": [self._authorise]}
+        )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    @abstractmethod
+    def line_start(self, key: str) -> bytes:
+        """What comes before a request; a closing brace comes after it."""
+
+    async def upload(self, file: IO[bytes], tag: str) -> str:
+        """Spends nothing, so it is safe to repeat. Returns what `create` needs to find the lines."""
+        return ""
+
+    @abstractmethod
+    async def create(self, file: IO[bytes], upload: str, tag: str, model: str) -> Remote: ...
+
+    @abstractmethod
+    async def get(self, remote_id: str) -> Remote: ...
+
+    @abstractmethod
+    async def cancel(self, remote_id: str) -> None: ...
+
+    @abstractmethod
+    def listing(self, since: float) -> AsyncIterator[Remote]:
+        """At least the account's batches that were made since then."""
+
+    @abstractmethod
+    def _line(self, text: bytes) -> Line: ...
+
+    async def download(self, remote: Remote, file: IO[bytes]) -> None:
+        for url in remote.result_urls:
+            async with self._exchange("GET", url) as response:
+                async for block in response.aiter_bytes():
+                    file.write(block)
+            file.write(b"\n")
+        file.seek(0)
+
+    def lines_in(self, file: IO[bytes]) -> Iterator[Line]:
+        """A line that cannot be read is passed over, and so counts as missing."""
+        while text := file.readline(MAX_REPLY_BYTES):
+            try:
+                yield self._line(text)
+            except (ValueError, RecursionError):
+                continue
+
+    async def _json(self, method: str, url: str, kind: Any, **options: Any) -> Any:
+        async with self._exchange(method, url, **options) as response:
+            body = await response.aread()
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except ValueError as error:
+            result = Result(Outcome.SERVER_ERROR, f"the Batch API's reply cannot be read: {error}")
+            raise BatchTrouble(self.reader.broken(result, response.status_code, body)) from None
+
+    @asynccontextmanager
+    async def _exchange(self, method: str, url: str, **options: Any) -> AsyncIterator[httpx.Response]:
+        try:
+            async with self._http.stream(method, url, follow_redirects=method == "GET", **options) as response:
+                if not response.is_success:
+                    body = await response.aread()
+                    raise BatchTrouble(self.reader.result(response.status_code, response.headers, body, None))
+                yield response
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            outcome = Outcome.TIMEOUT if isinstance(error, httpx.TimeoutException) else Outcome.NETWORK_ERROR
+            is_unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+            result = Result(outcome, f"{type(error).__name__}: {error}".removesuffix(": "), is_unbilled=is_unsent)
+            raise BatchTrouble(self.reader.broken(result, None, b"")) from None
+
+    async def _authorise(self, request: httpx.Request) -> None:
+        """A vendor may name another host for a file. The key stays with the provider's own."""
+        home = httpx.URL(self._base_url)
+        for name, value in self._credentials.items():
+            request.headers.pop(name, None)
+            if (request.url.scheme, request.url.netloc) == (home.scheme, home.netloc):
+                request.headers[name] = value
+
+
+def segment(name: str) -> str:
+    return quote(name, safe="")
+
+
+def size_of(file: IO[bytes]) -> str:
+    return str(file.seek(0, 2))
+
+
+async def blocks_of(file: IO[bytes]) -> AsyncIterator[bytes]:
+    file.seek(0)
+    while block := file.read(MB):
+        yield block

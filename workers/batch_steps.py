@@ -1,0 +1,145 @@
+"""A batch's next step: to be sent, found again after a crash, polled, cancelled or collected."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from tempfile import TemporaryFile
+
+from callsheet.ledger import batches
+from callsheet.ledger.batches import Batch, State
+from callsheet.providers.batch import BATCH_APIS
+from callsheet.providers.batch.api import UNDER_WAY, BatchApi, BatchTrouble, Remote
+from callsheet.providers.config import Provider
+from callsheet.providers.outcomes import Outcome, Result
+from callsheet.workers.batch_lines import BatchLines
+from callsheet.workers.dispatcher import Crew
+
+log = logging.getLogger("callsheet")
+
+MIN_POLL_S = 0.25
+MAX_POLL_S = 60
+# A request that was cut off may still reach the vendor, and a new batch may be slow to show in its list.
+MAX_SEARCH_GRACE_S = 120
+CLOCK_SKEW_S = 900
+_TIMEOUTS_A_STEP = 6
+_REFUSALS = (Outcome.REJECTED, Outcome.THROTTLED, Outcome.ACCOUNT_ERROR)
+
+
+async def take_step(crew: Crew, provider: Provider, key: str | None, batch: Batch) -> None:
+    async with aclosing(BATCH_APIS[provider.batch_api](provider, key)) as api:
+        await _Step(crew, api, batch, provider.timeout_s).run()
+
+
+class _Step:
+    def __init__(self, crew: Crew, api: BatchApi, batch: Batch, timeout_s: float) -> None:
+        self._database, self._api, self._batch, self._timeout_s = crew.database, api, batch, timeout_s
+        self._limit_s = _TIMEOUTS_A_STEP * timeout_s
+        self._lines = BatchLines(crew, api, batch)
+
+    async def run(self) -> None:
+        batch = self._batch
+        try:
+            async with asyncio.timeout(self._limit_s):
+                if batch.remote_id:
+                    await self._follow(await self._api.get(batch.remote_id))
+                elif batch.state == "recorded":
+                    await self._send()
+                else:
+                    await self._search()
+        except TimeoutError:
+            await self._put_down(error=f"the vendor did not finish replying within {self._limit_s:g} s")
+        except BatchTrouble as trouble:
+            if batch.is_unwanted and trouble.result.http_status == 404:
+                await self._lines.end(Result(Outcome.UNKNOWN, f"the vendor no longer has the batch: {trouble}"))
+                return
+            if trouble.result.outcome is Outcome.ACCOUNT_ERROR:
+                await batches.pause_model(self._database, batch, f"batch {batch.remote_id or batch.tag}: {trouble}")
+            await self._put_down(error=str(trouble))
+
+    async def _send(self) -> None:
+        api, batch = self._api, self._batch
+        if batch.is_unwanted:
+            await self._give_up(Result(Outcome.UNKNOWN, "not sent: the batch was no longer wanted"))
+            return
+        with TemporaryFile() as file:
+            await self._lines.write(file)
+            try:
+                upload = await api.upload(file, batch.tag)
+            except BatchTrouble as trouble:
+                await self._give_up(trouble.result)
+                return
+            if not await batches.begin_sending(self._database, batch):
+                return
+            try:
+                remote = await api.create(file, upload, batch.tag, batch.model)
+            except BatchTrouble as trouble:
+                # A gateway's 503 can follow the making of a batch, so only a plain refusal proves that none was made.
+                result = trouble.result
+                if not (result.is_unbilled and (result.outcome in _REFUSALS or result.http_status is None)):
+                    raise
+                await self._give_up(result)
+                return
+        if await self._adopt(remote):
+            await self._wait_for(remote)
+
+    async def _search(self) -> None:
+        """Its lines are sent again only after two searches, some time apart, have shown that the vendor has no copy."""
+        api, batch = self._api, self._batch
+        since, until = batch.created_at - CLOCK_SKEW_S, batch.created_at + self._limit_s + CLOCK_SKEW_S
+        alike = [
+            remote
+            async for remote in api.listing(since)
+            if remote.tag == batch.tag
+            or (not api.has_tags and remote.lines == batch.lines and since <= remote.created_at <= until)
+        ]
+        known = await batches.known_remote_ids(self._database, batch, [remote.id for remote in alike])
+        doubtful = []
+        for remote in (remote for remote in alike if remote.id not in known):
+            if not api.has_tags and remote.stage in UNDER_WAY:
+                doubtful.append(remote.id)
+            elif api.has_tags or await self._lines.are_in(remote):
+                if await self._adopt(remote):
+                    await self._follow(remote)
+                return
+        if doubtful:
+            await self._put_down("lost", f"it may be {' or '.join(doubtful)}, which only the results can show")
+        elif batch.state != "lost":
+            grace_s = min(self._timeout_s, MAX_SEARCH_GRACE_S)
+            await batches.put_down(self._database, batch, "lost", grace_s, "the vendor does not list it")
+        else:
+            await self._give_up(Result(Outcome.UNKNOWN, "not sent: the vendor never made the batch"))
+
+    async def _follow(self, remote: Remote) -> None:
+        batch = self._batch
+        if remote.stage not in UNDER_WAY:
+            if remote.stage == "cancelled" and batch.state != "cancelling" and not batch.is_unwanted:
+                await batches.pause_model(self._database, batch, f"batch {remote.id} was cancelled at the vendor")
+            await self._lines.collect(remote)
+        elif batch.state == "cancelling":
+            await self._put_down()
+        elif batch.is_unwanted:
+            await self._api.cancel(remote.id)
+            await self._put_down("cancelling")
+        else:
+            await self._wait_for(remote)
+
+    async def _adopt(self, remote: Remote) -> bool:
+        if await batches.adopt(self._database, self._batch, remote.id):
+            return True
+        log.warning("batch %s was made after it had been given up, so it is cancelled", remote.id)
+        await self._api.cancel(remote.id)
+        return False
+
+    async def _give_up(self, result: Result) -> None:
+        """For a batch that the vendor does not have."""
+        if await batches.give_up(self._database, self._batch):
+            result.is_unbilled = True
+            await self._lines.end(result)
+
+    async def _wait_for(self, remote: Remote) -> None:
+        await self._put_down("validating" if remote.stage == "validating" else "submitted")
+
+    async def _put_down(self, state: State | None = None, error: str | None = None) -> None:
+        age_s = self._batch.now - self._batch.created_at
+        wait_s = min(max(MIN_POLL_S, age_s / 4), MAX_POLL_S)
+        await batches.put_down(self._database, self._batch, state, wait_s, error)

@@ -1,0 +1,45 @@
+"""Works one provider's batches, a step of one batch at a time."""
+
+import asyncio
+from contextlib import suppress
+
+from callsheet.ledger.batches import take_batch
+from callsheet.ledger.database import LedgerUnavailable
+from callsheet.providers.config import Provider
+from callsheet.workers.dispatcher import Crew
+
+LOOK_S = 0.25
+
+
+class Batcher:
+    def __init__(self, crew: Crew, provider_id: int, provider: Provider, key: str | None) -> None:
+        self._crew = crew
+        self._provider_id, self._provider, self._key = provider_id, provider, key
+        self._stopping = asyncio.Event()
+        self._step: asyncio.Task[None] | None = None
+
+    def stop(self) -> None:
+        """`run` returns after the step under way. Batches go on at the vendor, and any worker can collect them."""
+        self._stopping.set()
+
+    def abandon(self) -> None:
+        self.stop()
+        if self._step:
+            self._step.cancel()
+
+    async def run(self) -> None:
+        crew = self._crew
+        while not self._stopping.is_set():
+            try:
+                if batch := await take_batch(crew.database, crew.claimant, self._provider_id):
+                    # Most runs have no batch, and would load an HTTP client for nothing.
+                    from callsheet.workers.batch_steps import take_step
+
+                    self._step = asyncio.create_task(take_step(crew, self._provider, self._key, batch))
+                    await self._step
+                    crew.went_idle.set()
+                    continue
+            except LedgerUnavailable as error:
+                await crew.contact.wait_out(error)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), LOOK_S)
