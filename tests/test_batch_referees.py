@@ -65,9 +65,8 @@ async def test_gemini(ours):
     lines = sim.batches.files["file-1"]
 
     def use_the_sdk():
-        client = genai.Client(
-            api_key="key", vertexai=False, http_options={"base_url": sim.base_url.removesuffix("/v1")}
-        )
+        options = {"base_url": sim.base_url.removesuffix("/v1"), "api_version": "v1beta"}
+        client = genai.Client(api_key="key", vertexai=False, http_options=options)
         (batch,) = client.batches.list()
         assert (batch.state.name, batch.display_name) == ("JOB_STATE_SUCCEEDED", job.tag)
         output = client.files.download(file=batch.dest.file_name)

@@ -24,7 +24,7 @@ def serve(
 ) -> Reply | None:
     path = urlsplit(received.path).path
     # Two vendors share /batches, and differ in the version before it.
-    is_gemini = "x-goog-api-key" in received.headers or "/v1beta/" in path
+    is_gemini = "/v1beta/" in path or any(name.startswith("x-goog-") for name in received.headers)
     for protocol, method, pattern, handler in _ROUTES:
         if method == received.method and is_gemini == (protocol == "gemini") and (found := pattern.search(path)):
             try:
