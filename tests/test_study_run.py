@@ -241,3 +241,14 @@ async def test_a_model_that_changes_version_in_mid_plan_is_shown_with_the_pairs_
     assert [results["versions", name, "versions"][0] for name in ("r", "monitor")] == [2, 1]
     assert results["versions", "r", "straddling"][0] == 1
     assert [results["subsets", "r", f"{name}_pairs"][0] for name in ("every", "same_version")] == [20, 19]
+
+
+async def test_it_runs_on_every_http_protocol_and_knows_each_ones_answers_for_simulated(lab):
+    sim, protocols = await lab.provider(), ["anthropic", "gemini", "openai-responses"]
+    for name in protocols:
+        lab.configure(name, protocol=name, base_url=sim.base_url)
+    reviewers = {name: {"provider": name, "model": "simulated-monitor", "max_output_tokens": 400} for name in protocols}
+    ending = await run(lab, reviewers=reviewers, controlled_issues=1)
+    assert ending.code == 0
+    assert set(ending.data.simulated) == {*protocols, "monitor"}
+    assert "gemini and the monitor were both served as" in " ".join(analyze(ending.data, draws=1000).warnings)
