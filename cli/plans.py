@@ -10,46 +10,86 @@ if TYPE_CHECKING:
     from callsheet.ledger.database import Database
     from callsheet.settings import Settings
 
-PlanFile = Annotated[Path, typer.Argument(metavar="PLAN", help="A .yaml, .json or .ndjson file.")]
+PlanFile = Annotated[
+    Path,
+    typer.Argument(metavar="FILE", help="A plan; or, with --provider, a table of prompts or an OpenAI Batch file."),
+]
 PlanName = Annotated[str, typer.Argument(metavar="NAME", help="The plan's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+# These stand in for a plan.
+Provider = Annotated[
+    str | None, typer.Option("--provider", metavar="NAME", help="Who to send a table or Batch file to.")
+]
+Models = Annotated[list[str] | None, typer.Option("--model", metavar="NAME", help="For a table; repeat for several.")]
+UserText = Annotated[
+    str | None, typer.Option("--prompt", metavar="TEXT", help="With {{column}} slots; by default the `prompt` column.")
+]
+SystemText = Annotated[str | None, typer.Option("--system", metavar="TEXT", help="A system message for every row.")]
+OutputCap = Annotated[int | None, typer.Option("--max-output-tokens", metavar="N", min=1, help="Caps each answer.")]
+Budget = Annotated[str | None, typer.Option("--budget-usd", metavar="USD", help="A hard cap on spending.")]
+InBatches = Annotated[bool, typer.Option("--batch", help="Send through the vendor's Batch API.")]
+NewName = Annotated[str | None, typer.Option("--name", metavar="NAME", help="By default, from the file and models.")]
 
 MAX_PLANS_LISTED = 1000
 
 
-def run(plan: PlanFile) -> None:
+def run(
+    file: PlanFile,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save the results: .csv, .xlsx, .jsonl or .parquet."),
+    ] = None,
+    provider: Provider = None,
+    models: Models = None,
+    prompt: UserText = None,
+    system: SystemText = None,
+    max_output_tokens: OutputCap = None,
+    budget_usd: Budget = None,
+    is_batch: InBatches = False,
+    name: NewName = None,
+) -> None:
     """Submit a plan and work it. Run it again to resume.
 
     Exit codes: 0 all accepted, 1 some failed, 2 bad input, 3 paused, 4 no database, 130 interrupted.
     """
-    from callsheet.broker import Broker
+    from callsheet.cli import launching
     from callsheet.cli.harness import execute
-    from callsheet.cli.working import work
-    from callsheet.prompts.files import open_plan
+    from callsheet.prompts.bare import Options
 
-    async def command(settings: "Settings") -> int:
-        async with Broker.open(settings) as broker:
-            return await work(broker, open_plan(plan))
-
-    raise typer.Exit(execute(command))
+    options = Options(provider, models or (), prompt, system, max_output_tokens, budget_usd, is_batch, name)
+    raise typer.Exit(execute(lambda settings: launching.run(settings, file, options, output)))
 
 
-def check(plan: PlanFile, as_json: AsJson = False) -> None:
-    """Validate, audit and quote a plan. Sends and stores nothing."""
-    from callsheet.cli.harness import explaining_errors
-    from callsheet.cli.reports import show_summary
-    from callsheet.cli.terminal import say, show_json
-    from callsheet.prompts.files import open_plan
-    from callsheet.providers.config import missing_keys
-    from callsheet.providers.quote import quote
-    from callsheet.settings import Settings
+def check(
+    file: PlanFile,
+    as_json: AsJson = False,
+    is_full: Annotated[bool, typer.Option("--full", help="Show every arm's prompt, uncut.")] = False,
+    provider: Provider = None,
+    models: Models = None,
+    prompt: UserText = None,
+    system: SystemText = None,
+    max_output_tokens: OutputCap = None,
+    budget_usd: Budget = None,
+    is_batch: InBatches = False,
+    name: NewName = None,
+) -> None:
+    """Validate, audit and quote a plan, and show its prompts. Sends and stores nothing."""
+    from callsheet.cli import checking
+    from callsheet.cli.harness import execute
+    from callsheet.cli.launching import source_of, suggesting_a_name
+    from callsheet.prompts.bare import Options
 
-    with explaining_errors():
-        providers = Settings().load_providers()
-        summary = quote(open_plan(plan), providers)
-    (show_json if as_json else show_summary)(summary)
-    for problem in missing_keys({each.provider: providers[each.provider] for each in summary.models.values()}):
-        say(f"Note: {problem}")
+    options = Options(provider, models or (), prompt, system, max_output_tokens, budget_usd, is_batch, name)
+
+    async def command(settings: "Settings") -> None:
+        providers = settings.load_providers()
+        with suggesting_a_name(options):
+            source = source_of(file, options, providers)
+            await checking.check(source, settings, providers, as_json=as_json, is_full=is_full)
+
+    execute(command)
 
 
 def status(

@@ -64,7 +64,13 @@ async def note_shortages(connection: Connection, purses: dict[int, Purse]) -> No
 
 async def set_budget(connection: Connection, plan_id: int, old_usd: Decimal | None, new_usd: Decimal | None) -> None:
     """Lifts the budget's pause, which the next claim sets again if need be. The lanes must be locked."""
+    await require_known_spend(connection, plan_id, old_usd, new_usd)
+    await connection.execute(SQL["set"], plan_id, new_usd)
+
+
+async def require_known_spend(
+    connection: Connection, plan_id: int, old_usd: Decimal | None, new_usd: Decimal | None
+) -> None:
     if old_usd is None and new_usd is not None and (unbounded := await connection.fetchval(SQL["unbounded"], plan_id)):
         cause = f"{unbounded:,} earlier attempts had no price or output cap, so what is left cannot be known"
         raise Conflict([Problem("budget_usd", f"{cause}; give the plan a new name")])
-    await connection.execute(SQL["set"], plan_id, new_usd)

@@ -42,6 +42,7 @@ class Comparison:
         self._kept: Counter[CellKey] = Counter()
         self._given_item_ids = array("q")
         self.is_same: bool = stored["sha256"] == draft.sha256
+        self.accepted = 0
         self.conflicts = Problems(Conflict)
         self.corrections = Corrections()
 
@@ -61,6 +62,7 @@ class Comparison:
         groups = await self._connection.fetch(SQL["groups"], self._stored["id"])
         self._groups = {(group["lane_id"], group["arm_id"]): (group["model"], group["arm"]) for group in groups}
         self._planned = Counter({(group["model"], group["arm"]): group["planned"] for group in groups})
+        self.accepted = sum(group["accepted"] for group in groups)
         answered, design = [group for group in groups if group["accepted"]], self._draft.design
         for name, old_url in {group["model"]: group["base_url"] for group in answered}.items():
             provider = self._providers[design.plan.models[name].provider] if name in design.plan.models else None

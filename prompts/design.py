@@ -72,7 +72,7 @@ def resolve(header: dict[str, Any], providers: Collection[str], problems: Proble
     except UnicodeEncodeError:
         problems.add("plan", LONE_SURROGATE)
         problems.raise_if_any()
-    header = {key: value for key, value in header.items() if value is not None}
+    header = {key: value for key, value in header.items() if value is not None and key != "$schema"}
     emptied: dict[str, Any] = {"models": {}, "prompts": {}, "arms": {}, "contrasts": []}
     settings = problems.validate(Plan, header | emptied, "") or Plan(name="unnamed", models={})
     models = _section(header, "models", Model, MAX_MODELS, problems)

@@ -37,9 +37,9 @@ def as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-Text = Annotated[str, BeforeValidator(_scalar_as_text)]
+Text = Annotated[str, BeforeValidator(_scalar_as_text, json_schema_input_type=str | float)]
 Name = Annotated[Text, AfterValidator(check_name)]
-Names = Annotated[list[Name], BeforeValidator(as_list)]
+Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[Name] | Name)]
 Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
 Usd = Annotated[Decimal, BeforeValidator(_scalar_as_text), Field(ge=0, le=10**9, decimal_places=12)]
 
@@ -115,7 +115,8 @@ def _spell_out_levels(factors: object) -> object:
     return spelled
 
 
-Factors = Annotated[dict[Name, dict[Name, Level]], BeforeValidator(_spell_out_levels)]
+_Written = dict[str, list[Any] | dict[str, Level | str | float | bool | list[Any]]]
+Factors = Annotated[dict[Name, dict[Name, Level]], BeforeValidator(_spell_out_levels, json_schema_input_type=_Written)]
 
 
 class Arm(Part):

@@ -46,7 +46,11 @@ def draft_of(source: PlanSource, providers: Mapping[str, Provider]) -> Draft:
 def quote(source: PlanSource, providers: Mapping[str, Provider]) -> Quote:
     """Validates and audits the plan too."""
     with closing(draft_of(source, providers)) as draft:
-        summary = summarise(draft)
+        return quote_of(draft, providers)
+
+
+def quote_of(draft: Draft, providers: Mapping[str, Provider]) -> Quote:
+    summary = summarise(draft)
     plan = draft.design.plan
     used = {name: model for name, model in summary.models.items() if model.cells}
     tariffs = {name: tariff_of(plan.models[name], providers[model.provider]) for name, model in used.items()}

@@ -39,6 +39,10 @@ class PrivateServer:
         """The connection string. It holds no password and stays the same across restarts."""
         return self._address.url
 
+    @property
+    def exists(self) -> bool:
+        return os.path.isdir(self._data)  # noqa: PTH112
+
     def start(self) -> str:
         """Return the URL once the server accepts connections, creating and launching it if need be."""
         with self._explaining_os_errors():

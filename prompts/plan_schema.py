@@ -1,0 +1,72 @@
+"""A JSON Schema of plan files, from which editors offer completion and help."""
+
+from typing import Any
+
+from callsheet.prompts.plan import PLAN_NAME, Plan
+
+_HELP = {
+    "Plan": {
+        "name": "Names the plan in the ledger. The same name again resumes or extends it.",
+        "seed": "Sets the order of the calls.",
+        "max_attempts": "A cell's allowance of attempts.",
+        "budget_usd": "A hard cap on spending. Needs a price and an output cap for every model.",
+        "priority": "A plan with a higher number goes ahead of others that share its provider.",
+        "models": "The models to ask, each under a name of your choice.",
+        "prompts": "Templates by name. With none, each item brings its own prompt, messages or body.",
+        "arms": "The conditions of the experiment. With none, each prompt is an arm.",
+        "factors": "Crosses every arm with each combination of these factors' levels.",
+        "contrasts": "Pairs of arms whose requests must be the same bytes outside what may differ.",
+        "items": "A list of items, or the path of a CSV, TSV, XLSX, Parquet, JSONL, JSON or YAML file.",
+        "$schema": "For editors; ignored.",
+    },
+    "Model": {
+        "provider": "A well-known vendor, or an entry of the providers file.",
+        "model": "The provider's name of the model.",
+        "max_output_tokens": "The most that one answer may have.",
+        "params": "Sent to the provider as given, such as temperature.",
+        "mode": "With batch, calls go through the vendor's Batch API.",
+    },
+    "Prompt": {
+        "messages": "The conversation to send.",
+        "schema": "A JSON Schema that answers must match. With none, any complete reply is accepted as text.",
+    },
+    "Message": {
+        "role": "Who speaks.",
+        "content": "Each {{name}} is replaced by the arm's value or the item's field of that name.",
+    },
+    "Arm": {
+        "prompt": "The name of a prompt. May be left out if there is only one.",
+        "values": "Texts for the prompt's slots.",
+        "labels": "Added to each cell's labels, for analysis. Never sent.",
+        "repeats": "Calls for each model and item.",
+        "where": "Takes only the items whose fields equal these, as text. A list means any of them.",
+        "models": "Takes only these models.",
+        "repeat_of": "Sends this other arm's very bytes again.",
+        "factors": "Crosses this arm with each combination of these factors' levels.",
+    },
+    "Level": {
+        "prompt": "The prompt of the arms at this level.",
+        "values": "Texts for the prompt's slots.",
+        "labels": "Added beside the factor's own label.",
+    },
+    "Contrast": {
+        "arms": "The two arms to pair.",
+        "may_differ": "The values that may differ between them, and `schema` if that may.",
+        "name": "By default, the arms' names joined by a hyphen.",
+    },
+}
+
+
+def plan_schema() -> dict[str, Any]:
+    schema = Plan.model_json_schema()
+    keys = schema["properties"]
+    keys["name"]["pattern"] = f"^{PLAN_NAME.pattern}$"
+    keys["items"] = {"type": ["array", "string"], "items": {"type": "object"}}
+    keys["$schema"] = {"type": "string"}
+    for name, part in [("Plan", schema), *schema["$defs"].items()]:
+        for key, definition in part["properties"].items():
+            definition.pop("title", None)
+            definition["description"] = _HELP[name][key]
+    # An arm with no keys of its own may be left empty.
+    keys["arms"]["additionalProperties"] = {"anyOf": [keys["arms"]["additionalProperties"], {"type": "null"}]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Callsheet plan"}
