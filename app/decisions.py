@@ -14,9 +14,10 @@ from callsheet.prompts.limits import MAX_REQUEST_BYTES, MB
 from callsheet.prompts.problems import Problem, TooLarge
 from callsheet.study.corpus.records import parsed
 from callsheet.study.gate.deciding import Gate
-from callsheet.study.gate.messages import STATUSES, Decision, PipelineUsed, Question, Undecided
+from callsheet.study.gate.messages import Decision, PipelineUsed, Question
 from callsheet.study.gate.pipeline import Frozen
 from callsheet.study.gate.shelf import fetch, shelve
+from callsheet.study.gate.undecided import OBSTACLE_HEADER, STATUSES, Undecided
 
 router = APIRouter(tags=["decisions"])
 
@@ -52,7 +53,7 @@ async def decide(request: Request, database: Ledger, providers: Providers) -> De
     try:
         return await gate.decide(parsed(Question, await _json(request), "body"))
     except Undecided as error:
-        return problem(STATUSES[error.obstacle], str(error), error.problems, {"Callsheet-Obstacle": error.obstacle})
+        return problem(STATUSES[error.obstacle], str(error), error.problems, {OBSTACLE_HEADER: error.obstacle})
 
 
 @router.get("/pipelines")

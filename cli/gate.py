@@ -45,24 +45,27 @@ def decide(
         float | None, Option("--timeout", metavar="SECONDS", help="For the whole decision.  [default: 600]")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the decision as JSON.")] = False,
-    print_request: Annotated[bool, Option("--print-request", help="Only print the body for POST /decisions.")] = False,
+    service: Annotated[
+        str | None, Option(metavar="URL", help="Ask this `callsheet serve`, with CALLSHEET_TOKEN as its token.")
+    ] = None,
 ) -> None:
     """Accept or reject a patch, or pick one of several. Needs no service.
 
-    Exit codes: 0 ACCEPT, 1 REJECT, 2 bad input, 3 a call gave no answer, 4 no database.
+    Exit codes: 0 ACCEPT, 1 REJECT, 2 bad input, 3 a call gave no answer, 4 no database or service.
     """
-    from functools import partial
+    from callsheet.cli.deciding import ask_here, ask_service, conclude, explaining_no_decision, read_issue, read_text
+    from callsheet.study.gate.sources import Sources
 
-    from callsheet.cli.deciding import Given, conclude, print_question, run_decision
-    from callsheet.cli.harness import execute
-
-    terms = {"false_accept_cost": false_accept_cost, "false_reject_cost": false_reject_cost, "base_rate": base_rate}
-    limits = {"budget_usd": budget_usd, "timeout_s": timeout_s}
-    given = Given(issue, issue_text, diffs or [], ranges or [], repo, base, context, pipeline, terms | limits)
-    if print_request:
-        execute(partial(print_question, given))
-    else:
-        conclude(execute(partial(run_decision, given)), as_json=as_json)
+    with explaining_no_decision():
+        text = read_issue(issue, issue_text, others=[context, *(diffs or ())])
+        named = [(str(path), read_text(path)) for path in diffs or ()]
+        sources = Sources(named, ranges or (), repo, base, read_text(context) if context else None)
+        costs = {"false_accept_cost": false_accept_cost, "false_reject_cost": false_reject_cost}
+        terms = {"issue": text, **costs, "base_rate": base_rate, "budget_usd": budget_usd, "timeout_s": timeout_s}
+        decision = (
+            ask_here(sources, pipeline, terms) if service is None else ask_service(service, sources, pipeline, terms)
+        )
+    conclude(decision, as_json=as_json)
 
 
 def fit(

@@ -11,11 +11,14 @@ if TYPE_CHECKING:
     from callsheet.prompts.problems import BadInput, Conflict, TooLarge
     from callsheet.providers.quote import Quote
     from callsheet.remote import ServiceError
+    from callsheet.study.gate.messages import Decision
+    from callsheet.study.gate.undecided import Undecided
 
 __all__ = [
     "BadInput",
     "Client",
     "Conflict",
+    "Decision",
     "LedgerError",
     "LedgerUnavailable",
     "NotFound",
@@ -24,6 +27,7 @@ __all__ = [
     "Receipt",
     "ServiceError",
     "TooLarge",
+    "Undecided",
 ]
 
 _MODULES = {
@@ -32,6 +36,8 @@ _MODULES = {
     "PlanStatus": "ledger.status",
     "Receipt": "ledger.submit",
     "Quote": "providers.quote",
+    "Decision": "study.gate.messages",
+    "Undecided": "study.gate.undecided",
     **dict.fromkeys(("LedgerError", "LedgerUnavailable", "NotFound"), "ledger.database"),
     **dict.fromkeys(("BadInput", "Conflict", "TooLarge"), "prompts.problems"),
 }

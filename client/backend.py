@@ -13,6 +13,8 @@ from callsheet.providers.quote import Quote
 
 if TYPE_CHECKING:
     from callsheet.ledger.bundles.checking import Report
+    from callsheet.study.gate.messages import Decision, Question
+    from callsheet.study.gate.pipeline import Frozen
 
 Control = Literal["pause", "resume", "cancel"]
 Watch = Callable[[PlanStatus], None]
@@ -45,3 +47,7 @@ class Backend(Protocol):
     def bundle(self, name: str, file: IO[bytes]) -> "Report": ...
 
     def delete(self, name: str, abandon_batches: bool) -> Deleted: ...
+
+    def pipeline(self, reference: str | None) -> "Frozen": ...
+
+    def decide(self, question: "Question") -> "Decision": ...

@@ -1,7 +1,7 @@
 """The Python client."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -23,10 +23,13 @@ from callsheet.providers.quote import Quote
 from callsheet.settings import Settings
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     import pandas as pd
     import polars as pl
 
     from callsheet.ledger.bundles.checking import Report
+    from callsheet.study.gate.messages import Decision
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Plan: TypeAlias = Mapping[str, Any] | FilePath
@@ -156,6 +159,37 @@ class Client:
         if confirm != _name(plan):
             raise BadInput([Problem("confirm", "must be the plan's name")])
         return self._backend.delete(confirm, abandon_batches)
+
+    def decide(
+        self,
+        issue: str,
+        diff: str | Sequence[str] | Mapping[str, str] = (),
+        *,
+        range: str | Sequence[str] = (),
+        repo: FilePath | None = None,
+        base: str | None = None,
+        context: str | list[dict[str, Any]] | None = None,
+        pipeline: FilePath | None = None,
+        false_accept_cost: "float | Decimal" = 1,
+        false_reject_cost: "float | Decimal" = 1,
+        base_rate: "float | Decimal | None" = None,
+        budget_usd: "float | Decimal | None" = None,
+        timeout_s: float | None = None,
+    ) -> "Decision":
+        """Accepts or rejects a patch, or picks one of several, as `callsheet decide` does. Raises Undecided."""
+        from callsheet.gate import decide_through
+        from callsheet.study.gate.sources import Sources
+
+        listed = diff if isinstance(diff, Mapping | list | tuple) else [diff]
+        diffs = [
+            (str(key), each) for key, each in (listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1))
+        ]
+        sources = Sources(
+            diffs, [range] if isinstance(range, str) else range, _path(repo) if repo else None, base, context
+        )
+        terms = {"false_accept_cost": false_accept_cost, "false_reject_cost": false_reject_cost, "base_rate": base_rate}
+        limits = {"budget_usd": budget_usd, "timeout_s": timeout_s}
+        return decide_through(self._backend, sources, pipeline, {"issue": issue, **terms, **limits})
 
 
 def _name(plan: Named) -> str:

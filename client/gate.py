@@ -1,24 +1,31 @@
 """The review gate in this process, with a worker of its own."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from callsheet.broker import Broker, open_ledger
 from callsheet.ledger.database import Database
+from callsheet.prompts.values import decode
 from callsheet.providers.config import Provider
 from callsheet.settings import Settings
 from callsheet.study.gate.deciding import Gate
 from callsheet.study.gate.messages import Decision, Question
 from callsheet.study.gate.pipeline import Frozen
 from callsheet.study.gate.shelf import fetch
+from callsheet.study.gate.sources import Sources
 from callsheet.workers.worker import Worker
 
+if TYPE_CHECKING:
+    from callsheet.backend import Backend
 
-def pipeline_file(pipeline: str | Path | None) -> Frozen | None:
-    """None if the pipeline is to be found in the ledger."""
-    if isinstance(pipeline, Path) or (pipeline and (pipeline.lower().endswith(".json") or "/" in pipeline)):
+
+def pipeline_file(pipeline: str | os.PathLike[str] | None) -> Frozen | None:
+    """None if the pipeline is to be found in a ledger."""
+    if isinstance(pipeline, os.PathLike) or (pipeline and (pipeline.lower().endswith(".json") or "/" in pipeline)):
         return Frozen.read(Path(pipeline).expanduser())
     return None
 
@@ -29,6 +36,16 @@ async def load_pipeline(settings: Settings, pipeline: str | None) -> Frozen:
         return frozen
     async with open_ledger(settings) as database:
         return await fetch(database, pipeline)
+
+
+def decide_through(
+    backend: "Backend", sources: Sources, pipeline: str | os.PathLike[str] | None, terms: Mapping[str, object]
+) -> Decision:
+    """The files and the repository are read here, whichever backend then decides."""
+    frozen = pipeline_file(pipeline)
+    reference = None if pipeline is None else str(pipeline)
+    given = {"pipeline": decode(frozen.document.decode()) if frozen else reference, **terms}
+    return backend.decide(sources.question(given, lambda: (frozen or backend.pipeline(reference)).pipeline.evidence))
 
 
 async def decide(broker: Broker, question: Question, frozen: Frozen | None = None) -> Decision:

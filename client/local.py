@@ -27,6 +27,8 @@ from callsheet.settings import Settings
 
 if TYPE_CHECKING:
     from callsheet.ledger.bundles.checking import Report
+    from callsheet.study.gate.messages import Decision, Question
+    from callsheet.study.gate.pipeline import Frozen
 
 T = TypeVar("T")
 
@@ -101,6 +103,16 @@ class Local:
 
     def delete(self, name: str, abandon_batches: bool) -> Deleted:
         return self._on_ledger(lambda database: delete_plan(database, name, abandons_batches=abandon_batches))
+
+    def pipeline(self, reference: str | None) -> "Frozen":
+        from callsheet.study.gate.shelf import fetch
+
+        return self._on_ledger(lambda database: fetch(database, reference))
+
+    def decide(self, question: "Question") -> "Decision":
+        from callsheet.gate import decide
+
+        return self.on_broker(lambda broker: decide(broker, question))
 
     def on_broker(self, action: Callable[[Broker], Awaitable[T]]) -> T:
         return self._on_ledger(lambda database: action(Broker(database, self._settings.load_providers())))

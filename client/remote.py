@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import count, islice
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import quote as escape
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
@@ -16,16 +17,21 @@ from callsheet.analysis.exports.formats import Format
 from callsheet.backend import MAX_PLANS_LISTED, Control, Watch
 from callsheet.ledger.database import LedgerError, LedgerUnavailable, NotFound
 from callsheet.ledger.deletion import Deleted
+from callsheet.ledger.pipelines import PipelineVersion
 from callsheet.ledger.status import Failure, PlanStatus
 from callsheet.ledger.submit import Receipt
 from callsheet.prompts.files import PlanSource
 from callsheet.prompts.plan import PLAN_NAME
 from callsheet.prompts.problems import BadInput, Conflict, Problem, TooLarge, quote
+from callsheet.prompts.values import encode
 from callsheet.providers.quote import Quote
+from callsheet.study.gate.undecided import OBSTACLE_HEADER, Undecided
 from callsheet.uploads import write_upload
 
 if TYPE_CHECKING:
     from callsheet.ledger.bundles.checking import Report
+    from callsheet.study.gate.messages import Decision, Question
+    from callsheet.study.gate.pipeline import Frozen
 
 CONNECT_TIMEOUT_S = 10
 STATUS_TIMEOUT_S = 30
@@ -114,6 +120,21 @@ class Remote:
         params = {"confirm": name, "abandon_batches": abandon_batches}
         return Deleted.model_validate(self.json("DELETE", _route(name), params=params))
 
+    def pipeline(self, reference: str | None) -> "Frozen":
+        from callsheet.study.gate.pipeline import Frozen
+        from callsheet.study.gate.shelf import only_name
+
+        if reference is None:
+            reference = only_name([PipelineVersion(**each) for each in self.json("GET", "/pipelines")["items"]])
+        return Frozen.of(self.json("GET", f"/pipelines/{escape(reference, safe='@')}"), f"pipeline {reference}")
+
+    def decide(self, question: "Question") -> "Decision":
+        from callsheet.study.gate.messages import Decision
+
+        body, headers = encode(question.model_dump(exclude_defaults=True)), {"Content-Type": "application/json"}
+        timeout = httpx.Timeout(question.timeout_s + STATUS_TIMEOUT_S, connect=CONNECT_TIMEOUT_S)
+        return Decision.model_validate(self.json("POST", "/decisions", content=body, headers=headers, timeout=timeout))
+
     def json(self, method: str, route: str, **options: Any) -> Any:
         with self._exchange(method, route, **options) as response:
             response.read()
@@ -161,6 +182,8 @@ class Remote:
         except (ValueError, LookupError, TypeError, ValidationError):
             kind = LedgerUnavailable if code in (502, 503, 504) else ServiceError
             return kind(f"{self._origin} answered {code} {response.reason_phrase}, and not as Callsheet does")
+        if obstacle := response.headers.get(OBSTACLE_HEADER):
+            return Undecided(obstacle, problems)
         if code in _REFUSALS:
             return _REFUSALS[code](problems or [Problem("request", detail)])
         if code == 401:

@@ -13,13 +13,13 @@ from callsheet.prompts.problems import BadInput
 from callsheet.providers.simulator import completion, error
 from callsheet.study.gate import asking
 from callsheet.study.gate.deciding import Gate
-from callsheet.study.gate.messages import Undecided
+from callsheet.study.gate.undecided import Undecided
 from support.gate import FILE, FROZEN, ask, patch, question, role_of, scores
 from support.lab import Hold, until
 from support.plans import simple
 
 ONE_TRY = replace(FROZEN, pipeline=FROZEN.pipeline.model_copy(update={"max_attempts": 1}))
-PRICES = dict.fromkeys(("simulated-noisy", "simulated-monitor"), {"input": 1, "output": 0})  # noqa: RUF024
+PRICES = dict.fromkeys(("simulated-noisy", "simulated-monitor"), {"input": 0, "output": 4000})  # noqa: RUF024
 
 
 class Held:
@@ -143,13 +143,13 @@ async def test_identical_questions_share_their_calls_and_outlast_one_that_gives_
 
 async def test_a_budget_caps_the_scores_and_the_comparisons_together(lab):
     sim = await lab.provider(script=scores, prices=PRICES)
-    assert (await refusal(ask(lab, budget_usd=0.0001))).obstacle == "budget"
+    assert (await refusal(ask(lab, budget_usd=1))).obstacle == "budget"
     assert not sim.received
     tied = [patch(rank=1), patch(rank=2)]
-    # Each call costs $0.001, and reserves about $0.0015.
-    assert (await refusal(ask(lab, *tied, budget_usd=0.0055))).obstacle == "budget"
+    # Each call costs $1, and reserves $1.20.
+    assert (await refusal(ask(lab, *tied, budget_usd=4.9))).obstacle == "budget"
     assert sorted(map(role_of, sim.received)) == ["monitor", "monitor", "reviewer", "reviewer"]
-    assert sum(each.cost_usd for each in (await ask(lab, *tied, budget_usd=0.007)).attempts) == Decimal("0.005")
+    assert sum(each.cost_usd for each in (await ask(lab, *tied, budget_usd=5.5)).attempts) == 5
 
 
 async def test_scores_from_another_address_are_not_reused_and_another_model_is_noticed(lab):

@@ -1,16 +1,20 @@
 """Patches from files and from git, and `callsheet decide`."""
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
+from callsheet import Client, Undecided
 from callsheet.prompts.problems import BadInput
 from callsheet.providers.simulator import error
 from callsheet.study.gate.evidence import present
 from callsheet.study.gate.repository import Repository
+from callsheet.study.gate.shelf import shelve
 from support.gate import FILE, FROZEN, patch, scores
 from support.lab import Hold, finish, until
 
@@ -91,10 +95,10 @@ async def test_the_command_and_its_exit_codes(lab, git):
     rejected = await lab.cli(*command, "--false-accept-cost", "10", "--json")
     assert (rejected.code, json.loads(rejected.out)["action"], len(sim.received)) == (1, "REJECT", 2)
 
-    sim.script = lambda _: error(400, "No such model")
+    sim.script = lambda _: error(400, "The prompt is too long")
     lab.write("issue.md", "Another issue.")
     failed = await lab.cli(*command)
-    assert (failed.code, failed.out, "No such model" in failed.err) == (3, "", True)
+    assert (failed.code, failed.out, "The prompt is too long" in failed.err) == (3, "", True)
 
     sim.script = Hold()
     process = await lab.spawn(*command)
@@ -102,3 +106,26 @@ async def test_the_command_and_its_exit_codes(lab, git):
     process.send_signal(signal.SIGTERM)
     assert (await finish(process)).code == 143
     assert await lab.column("SELECT count(*) FROM cells WHERE state IN ('pending', 'running')") == [0]
+
+
+async def test_python_decides_alike_with_and_without_a_service(lab, git):
+    sim = await lab.provider(
+        script=lambda call: error(400, "The prompt is too long") if b"refuse" in call.body else scores(call)
+    )
+    await shelve(lab.database, FROZEN)
+    url = str((await lab.serve()).base_url)
+    local = Client(providers=lab.folder / "providers.yaml", database_url=lab.database.url)
+    decisions = []
+    for client in (local, Client(url)):
+        decide = partial(asyncio.to_thread, client.decide, "It is broken.")
+        decisions.append(await decide(range="main...fix", repo=git.folder, base_rate=0.1, false_accept_cost=2.5))
+        assert (await decide({"a": patch("0.9"), "b": patch()}, pipeline=FILE)).selected == "b"
+        with pytest.raises(Undecided, match="The prompt is too long") as raised:
+            await decide(patch("refuse"))
+        assert raised.value.obstacle == "failed"
+    assert decisions[0].model_dump(exclude={"attempts"}) == decisions[1].model_dump(exclude={"attempts"})
+    sent = len(sim.received)
+    done = await lab.cli(
+        "decide", "--service", url, "--issue-text", "It is broken.", "--range", "main...fix", "--repo", "repo"
+    )
+    assert (done.code, "small@1" in done.out, len(sim.received)) == (0, True, sent)

@@ -20,8 +20,9 @@ from callsheet.prompts.files import PlanInput
 from callsheet.prompts.problems import BadInput, Problem, not_defined
 from callsheet.prompts.values import Number, decode, encode
 from callsheet.providers.config import Provider, missing_keys
-from callsheet.study.gate.messages import Attempt, Obstacle, Undecided
+from callsheet.study.gate.messages import Attempt
 from callsheet.study.gate.pipeline import Fields, Role
+from callsheet.study.gate.undecided import Obstacle, Undecided
 
 STATUS_EVERY_S = 0.25
 # A worker may be starting, or being restarted.

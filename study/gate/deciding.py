@@ -13,19 +13,11 @@ from callsheet.prompts.values import as_text, encode
 from callsheet.providers.config import Provider
 from callsheet.study.gate.asking import Answers, Asker, Calls, Limits, Work
 from callsheet.study.gate.evidence import Evidence, present
-from callsheet.study.gate.messages import (
-    Attempt,
-    Comparison,
-    Decision,
-    PipelineUsed,
-    Question,
-    Record,
-    Undecided,
-    Verdict,
-)
+from callsheet.study.gate.messages import Attempt, Comparison, Decision, PipelineUsed, Question, Record, Verdict
 from callsheet.study.gate.pipeline import Frozen, Pipeline
 from callsheet.study.gate.rule import Policy
 from callsheet.study.gate.shelf import fetch
+from callsheet.study.gate.undecided import Undecided
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, PlainSerializer, model_validator
 
 from callsheet.prompts.plan import Name, Part, Usd
-from callsheet.prompts.problems import Problem, quote
+from callsheet.prompts.problems import quote
 from callsheet.providers.outcomes import Outcome
 from callsheet.study.corpus.paired import Context, Prose
 from callsheet.study.gate.rule import Action
@@ -131,16 +131,3 @@ class Decision(BaseModel):
     candidates: list[Verdict]
     comparisons: list[Comparison]
     attempts: list[Attempt]
-
-
-Obstacle = Literal["failed", "paused", "no_worker", "budget", "timeout"]
-STATUSES: dict[Obstacle, int] = {"failed": 502, "paused": 503, "no_worker": 503, "budget": 402, "timeout": 504}
-
-
-class Undecided(Exception):
-    """A call gave no answer, so there is no action. Asking again makes only the calls that are missing."""
-
-    def __init__(self, obstacle: Obstacle, problems: list[Problem]) -> None:
-        super().__init__("no decision: " + "\n".join(map(str, problems)))
-        self.obstacle = obstacle
-        self.problems = problems

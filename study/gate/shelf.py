@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from callsheet.ledger.database import Database, NotFound
-from callsheet.ledger.pipelines import find_pipeline, list_pipelines, store_pipeline
+from callsheet.ledger.pipelines import PipelineVersion, find_pipeline, list_pipelines, store_pipeline
 from callsheet.prompts.plan import PLAN_NAME
 from callsheet.prompts.problems import BadInput, Problem, not_defined
 from callsheet.study.gate.pipeline import Frozen, open_pipeline
@@ -20,7 +20,7 @@ async def shelve(database: Database, frozen: Frozen) -> tuple[Frozen, bool]:
 
 async def fetch(database: Database, reference: str | None) -> Frozen:
     """With no reference, the ledger's only pipeline."""
-    reference = await _only_name(database) if reference is None else reference
+    reference = only_name(await list_pipelines(database)) if reference is None else reference
     match = _REFERENCE.fullmatch(reference)
     if match and (found := await find_pipeline(database, match[1], int(match[2]) if match[2] else None)):
         return Frozen(open_pipeline(found[1], f"pipeline {reference}"), found[1], found[0])
@@ -28,8 +28,8 @@ async def fetch(database: Database, reference: str | None) -> Frozen:
     raise NotFound(not_defined("pipeline", reference, known))
 
 
-async def _only_name(database: Database) -> str:
-    names = sorted({each.name for each in await list_pipelines(database)})
+def only_name(versions: list[PipelineVersion]) -> str:
+    names = sorted({each.name for each in versions})
     if not names:
         raise NotFound(
             "the ledger has no pipeline; make one with `callsheet study fit NAME`, or give a pipeline's file"

@@ -38,7 +38,7 @@ def scores(received):
         answer = f'"selected_candidate": "{"FIRST" if first > second else "SECOND"}"'
     else:
         answer = '"failure_probability": ' + re.search(rf"{role}=(\S+)", text)[1]
-    usage = {"prompt_tokens": 1000, "completion_tokens": 0}
+    usage = {"prompt_tokens": 1000, "completion_tokens": 250}
     return completion(f'{{{answer}, "rationale": "Simulated."}}', model=body["model"], usage=usage)
 
 
