@@ -7,8 +7,9 @@ import typer
 
 if TYPE_CHECKING:
     from callsheet.ledger.database import Database
+    from callsheet.settings import Settings
 
-db = typer.Typer(no_args_is_help=True, help="The database: its address, and stopping the private server.")
+db = typer.Typer(no_args_is_help=True, help="The database: its address, its set-up, and stopping the private server.")
 
 
 class Format(StrEnum):
@@ -21,7 +22,7 @@ def sql(
     statement: Annotated[str, typer.Argument(metavar="QUERY", help="One SQL statement.")],
     format: Annotated[Format, typer.Option(help="json prints one array of objects.")] = Format.TABLE,
 ) -> None:
-    """Run read-only SQL on the views: cells, attempts, responses, audits, items."""
+    """Run read-only SQL on the views: plans, arms, items, cells, attempts, responses, audits."""
     import signal
 
     from callsheet.cli.harness import on_ledger
@@ -46,6 +47,45 @@ def url() -> None:
         print(database.url)
 
     on_ledger(action)
+
+
+@db.command()
+def migrate() -> None:
+    """Create or upgrade the ledger. Any command does this when needed; this one does nothing else."""
+    from callsheet.cli.harness import on_ledger
+    from callsheet.cli.terminal import say
+    from callsheet.ledger.database import REVISION
+
+    async def action(_: "Database") -> None:
+        say(f"The ledger is at revision {REVISION}.")
+
+    on_ledger(action)
+
+
+@db.command()
+def reader(name: Annotated[str, typer.Argument(metavar="[ROLE]")] = "callsheet_reader") -> None:
+    """Create a database role that can only read the views.
+
+    Its password is CALLSHEET_READER_PASSWORD, or else a random one that is printed once.
+    """
+    import os
+
+    from callsheet.broker import open_ledger
+    from callsheet.cli.harness import execute
+    from callsheet.cli.terminal import say, show
+    from callsheet.ledger.readers import add_reader
+    from callsheet.prompts.problems import BadInput, Problem
+
+    async def command(settings: "Settings") -> None:
+        if not settings.database_url:
+            raise BadInput([Problem("CALLSHEET_DATABASE_URL", "is not set, and the private server lets in no others")])
+        async with open_ledger(settings) as database:
+            password = await add_reader(database, name, os.environ.get("CALLSHEET_READER_PASSWORD"))
+        say(f"The role {name} can read the views." + (" Its password is shown only now:" if password else ""))
+        if password:
+            show(password)
+
+    execute(command)
 
 
 @db.command()

@@ -20,6 +20,8 @@ from callsheet.settings import Settings
 
 T = TypeVar("T")
 
+log = logging.getLogger("callsheet")
+
 
 class Exit(IntEnum):
     OK = 0
@@ -38,19 +40,20 @@ class _Notices(logging.Handler):
 def explaining_errors() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    logging.getLogger("callsheet").addHandler(_Notices())
+    if not log.hasHandlers():
+        log.addHandler(_Notices())
     try:
         yield
     except BadInput as error:
         count = len(error.problems)
-        say(
+        log.error(
             f"Error: {error}"
             if count == 1
             else f"Error: {count} problems\n" + "\n".join(f"  {p}" for p in error.problems)
         )
         raise typer.Exit(Exit.BAD_INPUT) from None
     except (NotFound, LedgerError, PrivateServerError) as error:
-        say(f"Error: {error}")
+        log.error(f"Error: {error}")
         raise typer.Exit(Exit.BAD_INPUT if isinstance(error, NotFound) else Exit.NO_DATABASE) from None
 
 

@@ -1,5 +1,8 @@
 """Commands that keep running."""
 
+import logging
+import os
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,24 +10,46 @@ import typer
 if TYPE_CHECKING:
     from callsheet.settings import Settings
 
+log = logging.getLogger("callsheet")
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Logs = Annotated[
+    LogFormat, typer.Option(envvar="CALLSHEET_LOG_FORMAT", help="json writes one object a line, and logs each request.")
+]
+
 
 def serve(
     host: Annotated[str, typer.Option(help="Anything but loopback needs CALLSHEET_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8000,
     workers: Annotated[int, typer.Option(min=0, max=64, help="Worker processes to run beside it.")] = 1,
+    log_format: Logs = LogFormat.TEXT,
 ) -> None:
     """Run the REST service and its workers."""
     from callsheet import service
     from callsheet.cli.harness import execute
     from callsheet.cli.terminal import show
 
-    execute(lambda settings: service.serve(settings, host, port, workers, lambda url: show(f"Serving at {url}")))
+    def announce(url: str) -> None:
+        if log_format == LogFormat.JSON:
+            log.info("serving", extra={"fields": {"url": url}})
+        else:
+            show(f"Serving at {url}")
+
+    _start_logs(log_format)
+    execute(lambda settings: service.serve(settings, host, port, workers, announce))
 
 
-def worker(until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-closes", hidden=True)] = False) -> None:
+def worker(
+    log_format: Logs = LogFormat.TEXT,
+    until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-closes", hidden=True)] = False,
+) -> None:
     """Run one worker for all plans, on any host that reaches the database."""
     import asyncio
-    import os
 
     from callsheet.cli.harness import execute
     from callsheet.prompts.problems import BadInput
@@ -47,6 +72,17 @@ def worker(until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-close
         keyless = missing_keys(providers)
         if keyless and len(keyless) == len(providers) and not until_stdin_closes:
             raise BadInput(keyless)
+        log.info("worker starting", extra={"fields": {"providers": sorted(providers)}})
         await start_worker(settings, shutdown)
+        log.info("worker stopped")
 
+    _start_logs(log_format)
     execute(command)
+
+
+def _start_logs(log_format: LogFormat) -> None:
+    from callsheet.logs import use_json_logs
+
+    os.environ["CALLSHEET_LOG_FORMAT"] = log_format  # for the service's own workers
+    if log_format == LogFormat.JSON:
+        use_json_logs()

@@ -43,7 +43,9 @@ async def serve(settings: Settings, host: str, port: int, workers: int, announce
                 log.warning("there is no providers file and no vendor's key; see `callsheet providers`")
             app = create_app(broker.database, broker.providers, token, is_loopback=ip_address(address).is_loopback)
             server = _Server(
-                uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=REQUEST_GRACE_S)
+                uvicorn.Config(
+                    app, log_config=None, log_level="warning", lifespan="off", timeout_graceful_shutdown=REQUEST_GRACE_S
+                )
             )
             shutdown = Shutdown()
             shutdown.listen()
