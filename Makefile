@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := analysis app cli ledger migrations prompts providers study workers
 
-.PHONY: install demo test lint tree benchmark constraints
+.PHONY: install demo test test-tools lint tree benchmark constraints
 
 install: .venv/installed
 
@@ -17,6 +17,12 @@ demo: install
 
 test: lint
 	$(BIN)/pytest -q -n 4
+
+# The tests that need outside programs. Debian's are installed if they are missing, which takes root.
+test-tools: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,tools]'
+	sh tests/support/install-tools.sh "$(CURDIR)/.venv/tools"
+	PATH="$$PATH:$(CURDIR)/.venv/tools/bin" $(BIN)/pytest -q -m tools
 
 lint: install tree
 	$(BIN)/ruff check .

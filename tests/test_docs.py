@@ -32,6 +32,7 @@ async def test_the_marked_examples_run(lab, page):
         ("sql test\nSELECT * FROM cells", "no rows"),
         ("python test\nraise KeyError('broken')", "broken"),
         ("yaml file=providers.yaml\nbase_url: https://vendor.invalid/v1", "may not reach"),
+        ("yaml file=plan.yaml\nmodels: {m: {provider: ollama}}", "may not reach"),
     ],
 )
 async def test_a_broken_example_fails(lab, block, complaint):

@@ -22,6 +22,7 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
+from callsheet.providers.presets import preset_entry, presets
 from support.lab import finish, kill
 
 ROOT = Path(__file__).parents[2]
@@ -103,6 +104,9 @@ class Reader:
             assert SERVICE in self.addresses, f"{block.place}: no `callsheet serve` comes before this"
         for address in re.findall(r"https?://[^/\s\"'`,)}]+", text):
             assert address in self.addresses, f"{block.place}: a tested block may not reach {address}"
+        for name in re.findall(r"""provider["']?[:= ]+["']?([\w.-]+)""", text):
+            is_open = name in presets() and not preset_entry(name).get("api_key_env")
+            assert not is_open, f"{block.place}: a tested block may not reach {name}, which needs no key"
         return re.sub("|".join(map(re.escape, self.addresses)), lambda match: self.addresses[match[0]], text)
 
     async def save(self, block):

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Installs the programs that the `tools` tests need and the machine lacks. All but Debian's go in $1/bin.
+set -eu
+mkdir -p "$1/bin"
+PATH="$PATH:$1/bin"
+
+missing=""
+for program in chromium prometheus curl; do
+    command -v "$program" > /dev/null || missing="$missing $program"
+done
+if [ -n "$missing" ]; then
+    command -v apt-get > /dev/null || { echo "Install$missing first." >&2; exit 1; }
+    [ "$(id -u)" = 0 ] && as_root="" || as_root=sudo
+    $as_root apt-get update -qq
+    $as_root apt-get install -qq --no-install-recommends $missing
+fi
+
+if ! docker compose version > /dev/null 2>&1 && ! command -v docker-compose > /dev/null; then
+    command -v micromamba > /dev/null || { echo "Install Docker Compose or micromamba first." >&2; exit 1; }
+    micromamba create --yes --quiet --prefix "$1-compose" --channel conda-forge docker-compose
+    ln -sf "$1-compose/bin/docker-compose" "$1/bin/"
+fi
+
+# In an environment of its own, as it needs an older jsonschema-rs than Callsheet does.
+if ! command -v schemathesis > /dev/null; then
+    python3 -m venv "$1-schemathesis"
+    "$1-schemathesis/bin/pip" install --quiet schemathesis==4.32.5
+    ln -sf "$1-schemathesis/bin/schemathesis" "$1/bin/"
+fi
