@@ -36,7 +36,7 @@ def simulate(
         Path | None, Option(metavar="FILE", dir_okay=False, help="Append a JSON line for each request.")
     ] = None,
 ) -> None:
-    """Run a simulated provider that speaks OpenAI Chat Completions and needs no key."""
+    """Run a simulated provider that speaks OpenAI's, Anthropic's and Gemini's protocols and needs no key."""
     import uvloop
 
     from callsheet.providers.simulator import Behaviour, Simulator

@@ -116,10 +116,10 @@ class Renderer:
         )
 
     def _require_bounded_cost(self, model: str, body: dict[str, Any], form: _Form) -> None:
-        if self._has_budget and not form.output_cap:
-            raise Unsendable("a budget needs an output cap: set max_output_tokens")
         if self._has_budget and (cause := self._encoders[model].hidden_costs(body)):
             raise Unsendable(f"a budget cannot bound the cost of {cause}")
+        if self._has_budget and not form.output_cap:
+            raise Unsendable("a budget needs an output cap: set max_output_tokens")
 
     def _own_body(self, model: str, fields: dict[str, Any]) -> dict[str, Any] | None:
         """None for a lone `prompt`, which fills the arm's form."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from callsheet.prompts.files import read_settings_file
 from callsheet.prompts.plan import Count, Name, Part, as_list
@@ -16,6 +16,9 @@ from callsheet.providers import presets
 from callsheet.providers.limits import NO_LIMITS, Limits, Rate
 from callsheet.providers.prices import ListedPrice
 from callsheet.providers.protocols import PROTOCOLS, ProtocolName, Quirks, Wire
+from callsheet.providers.protocols.codex_cli import OPENAI_URL
+
+NO_ADDRESS = "https://unset.invalid"
 
 _ROUTES = re.compile(r"/(chat/completions|responses|messages)$")
 
@@ -39,6 +42,14 @@ class Provider(Limits, Quirks):
     batch_api: Literal["openai", "anthropic", "gemini"] | None = None
     price_list: str | None = None  # the vendor's id in genai-prices
     check_model: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults_of_a_program(cls, entry: object) -> object:
+        """Each call is a process, so their number must have a bound."""
+        if isinstance(entry, dict) and entry.get("protocol") == "codex-cli":
+            return {"base_url": OPENAI_URL} | entry | ({"concurrency": 4} if entry.get("concurrency") is None else {})
+        return entry
 
     @field_validator("base_url")
     @classmethod
@@ -76,6 +87,8 @@ class Provider(Limits, Quirks):
 
     def key(self) -> str | None:
         """None if the provider takes no key."""
+        if lack := self.wire().lack():
+            raise NoKey(lack)
         if self.api_key_env is None:
             return None
         key = os.environ.get(self.api_key_env, "").strip()
@@ -112,7 +125,7 @@ def _preset(name: str) -> Preset:
             raise
         fault = "holds no address such as https://example.com" if address.read() else "is not set"
         lack = f"the environment variable {address.env} {fault}"
-        return Preset(**entry | {"base_url": "https://unset.invalid"}, lack=lack)
+        return Preset(**entry | {"base_url": NO_ADDRESS}, lack=lack)
 
 
 def in_use(providers: Mapping[str, Provider]) -> dict[str, Provider]:

@@ -68,6 +68,8 @@ def preset_of(name: str, entry: Entry) -> object:
 
 def on_preset(preset: str, entry: Entry) -> Entry:
     merged = preset_entry(preset) | {key: value for key, value in entry.items() if key != "preset"}
+    if "codex_home" in entry and "api_key_env" not in entry:
+        merged["api_key_env"] = None
     url, address = entry.get("base_url"), address_of(preset)
     if address and isinstance(url, str) and url.rstrip("/").count("/") == 2:
         merged["base_url"] = address.completed(url.rstrip("/"))

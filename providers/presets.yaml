@@ -100,6 +100,15 @@ openrouter:
   price_list: openrouter
   check_model: openai/gpt-5.4-nano
 
+codex:
+  protocol: codex-cli
+  base_url: https://api.openai.com/v1
+  address: {env: OPENAI_BASE_URL}
+  api_key_env: CODEX_API_KEY
+  other_key_envs: [OPENAI_API_KEY]
+  price_list: openai
+  check_model: gpt-5.6-luna
+
 vllm:
   protocol: openai-chat
   base_url: http://127.0.0.1:8000/v1

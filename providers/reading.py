@@ -8,6 +8,7 @@ from callsheet.providers.protocols import Wire
 from callsheet.providers.redaction import Redactor
 
 KEPT_OF_BROKEN_REPLY_BYTES = 64 * 1024
+NO_STATUS = 0  # of a reply that did not come over HTTP
 
 
 class Reader:
@@ -19,7 +20,7 @@ class Reader:
         self, status: int, headers: Mapping[str, str], received: bytes, schema: bytes | None, output_cap: int = 0
     ) -> Result:
         """Of a whole reply. `headers` must ignore letter case, or hold lower-case names."""
-        body = self._redactor.body(received, is_error=status != 200)
+        body = self._redactor.body(received, is_error=status not in (200, NO_STATUS))
         result = self._wire.read(status, headers, body)
         if result.outcome is Outcome.ACCEPTED:
             judge(result, schema)
@@ -30,14 +31,14 @@ class Reader:
                     Outcome.TRUNCATED,
                     "the answer fills max_output_tokens; a higher one may help",
                 )
-        result.http_status, result.body, result.is_redacted = status, body, body != received
+        result.http_status, result.body, result.is_redacted = status or result.http_status, body, body != received
         return self._masked(result)
 
     def broken(self, result: Result, status: int | None, received: bytes) -> Result:
         """Adds what had come of a reply that broke off."""
         if status is not None:
             body = self._redactor.body(received, is_error=True)
-            result.http_status, result.is_redacted = status, body != received
+            result.http_status, result.is_redacted = status or None, body != received
             result.body = body[:KEPT_OF_BROKEN_REPLY_BYTES]
         return self._masked(result)
 

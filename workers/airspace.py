@@ -11,7 +11,8 @@ from callsheet.ledger.fleet import SILENT_AFTER_S
 from callsheet.providers.config import Provider
 from callsheet.providers.outcomes import Outcome
 from callsheet.providers.reading import Reader
-from callsheet.workers.sender import Exchange, Sender
+from callsheet.workers.launcher import sender_for
+from callsheet.workers.sender import Exchange
 from callsheet.workers.turnstile import Turnstile
 
 # Past this, the call's slot may soon be another worker's.
@@ -29,7 +30,7 @@ class Sockets:
 
 class Airspace:
     def __init__(self, provider: Provider, key: str | None, sockets: Sockets, on_landing: Callable[[], None]) -> None:
-        self._sender = Sender(provider, key)
+        self._sender = sender_for(provider, key)
         self._reader = Reader(provider.wire(), key)
         self._on_landing = on_landing
         self._turnstile = Turnstile()

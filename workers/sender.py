@@ -21,6 +21,7 @@ from callsheet.providers.reading import Reader
 KEEP_ALIVE_S = 4
 LARGE_REPLY_BYTES = MB
 MAX_LARGE_REPLIES = 16
+REPLY_TOO_LARGE = Outcome.SERVER_ERROR, f"the reply is larger than the limit of {MAX_REPLY_BYTES // MB} MB"
 
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(connect=30)
 _HEADER_BYTES = 64 * 1024
@@ -119,10 +120,7 @@ class Sender:
     async def _read_large(self, content: aiohttp.StreamReader, exchange: Exchange) -> None:
         async with self._large_replies:
             if not await _read_up_to(MAX_REPLY_BYTES, content, exchange.blocks):
-                exchange.broke = (
-                    Outcome.SERVER_ERROR,
-                    f"the reply is larger than the limit of {MAX_REPLY_BYTES // MB} MB",
-                )
+                exchange.broke = REPLY_TOO_LARGE
 
 
 def _head_of(request: aiohttp.ClientRequest, url: URL) -> bytes:

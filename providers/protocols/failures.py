@@ -17,7 +17,8 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _ACCOUNT = _any_of(
     "insufficient_quota|credit_balance_exhausted|billing_not_active|billing_error|organization_on_hold",
     "spend_limit_(exceeded|reached)|usage_limit_exceeded|FAILED_PRECONDITION|API_KEY_INVALID",
-    "reached your specified|credit balance is too low|prepayment credits|available credits|spending limit",
+    "reached your specified|credit balance is too low|prepayment credits|spending limit",
+    "(available|no|any|out of|insufficient) credits",
     "API key not valid|API key expired|(incorrect|invalid) API key",
 )
 _NO_SUCH_MODEL = _any_of(
@@ -59,6 +60,11 @@ def failure(status: int, reply: object, headers: Mapping[str, str]) -> Result:
     return result
 
 
+def is_unbilled(status: int) -> bool:
+    """An overloaded service turns a request away unread, but a 408 can come after a model has begun."""
+    return (300 <= status < 500 and status != 408) or status in (503, 529)
+
+
 def _sorted(status: int, said: str, wait_s: float | None, should_retry: bool | None) -> Result:
     is_refusal = 400 <= status < 500
     if _ACCOUNT.search(said) and (is_refusal or "insufficient_quota" in said):
@@ -71,6 +77,8 @@ def _sorted(status: int, said: str, wait_s: float | None, should_retry: bool | N
         return Result(Outcome.ACCOUNT_ERROR, concerns_one_model=True)
     if (status == 429 and _ABOVE_THE_LIMIT.search(said)) or (status == 403 and _FILTERED.search(said)):
         return Result(Outcome.REJECTED, concerns_one_item=True)
+    if status == 403 and re.search(r"\bmodel\b", said):
+        return Result(Outcome.ACCOUNT_ERROR, concerns_one_model=True)
     if status == 429 or (status == 402 and wait_s is not None):
         return Result(Outcome.ACCOUNT_ERROR if should_retry is False else Outcome.THROTTLED)
     if should_retry or status in (408, 409) or not 300 <= status < 500:

@@ -18,12 +18,13 @@ _REQUEST_FIELDS = (
     *("cacheControl", "serviceTier", "labels", "store", "continuationToken", "generationConfig", "stream"),
 )
 _PRICED_APART = ("cachedContent", "cacheControl", "continuationToken", "speechConfig", "imageConfig")
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "ESCALATION")
+_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "ESCALATION", "MODEL_ARMOR")
 _FINISHES: dict[str | None, Outcome] = {
     **dict.fromkeys(("MAX_TOKENS", "CONTINUATION"), Outcome.TRUNCATED),
     **dict.fromkeys((*_FILTERS, "IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"), Outcome.REFUSED),
     **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"), Outcome.INVALID),
-    **dict.fromkeys(("OTHER", "MALFORMED_RESPONSE"), Outcome.SERVER_ERROR),
+    **dict.fromkeys(("OTHER", "MALFORMED_RESPONSE", "IMAGE_OTHER", "NO_IMAGE"), Outcome.SERVER_ERROR),
+    "MISSING_THOUGHT_SIGNATURE": Outcome.REJECTED,
     "PUP_LIMITED_DISABLED": Outcome.ACCOUNT_ERROR,
 }
 

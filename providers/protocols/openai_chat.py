@@ -71,9 +71,12 @@ class OpenAIChat(Wire):
 
     def _hidden_costs(self, body: dict[str, Any]) -> Iterator[str]:
         parts = bodies.part_types(body["messages"])
+        heeded, newer = self.quirks.output_cap_field, _OUTPUT_CAP_FIELDS[0]
+        is_unheeded = newer in body and heeded not in body
         return chain(
             bodies.unbounded(body, caps=_OUTPUT_CAP_FIELDS, priced_apart=_PRICED_APART, part_types=parts),
             bodies.vendor_tools(body.get("tools"), ("function", "custom")),
+            [f"a call capped by `{newer}`, which this provider may not heed; use `{heeded}`"] if is_unheeded else [],
         )
 
     def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:

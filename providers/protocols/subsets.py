@@ -13,6 +13,7 @@ from callsheet.prompts.values import as_text
 SchemaMode = Literal["full", "openai", "xai", "anthropic", "gemini", "basic", "json_object", "instruction"]
 Schema = dict[str, Any]
 
+_MAX_NODES = 10_000  # no provider takes so many, and writing references out can multiply them
 _MAPS = ("properties", "$defs", "definitions")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SHAPE = frozenset({*_MAPS, "type", "required", "additionalProperties", "items", "enum", "anyOf", "$ref"})
@@ -74,7 +75,7 @@ def accepted_part(schema: Schema, mode: SchemaMode) -> Schema | None:
         return None
     try:
         part = _Cutter(schema, subset).cut(schema, ())
-    except _Inexpressible:
+    except (_Inexpressible, RecursionError):
         return None
     if subset.needs_object_root and (part.get("type") != "object" or "anyOf" in part):
         return None
@@ -127,14 +128,16 @@ class _Cutter:
         self._root = root
         self._subset = subset
         self._followed: set[str] = set()
+        self._nodes_left = _MAX_NODES
 
     def cut(self, node: object, within: tuple[str, ...]) -> Schema:
         """`within` are the references that were followed to get here."""
-        if not isinstance(node, dict):
+        self._nodes_left -= 1
+        if not isinstance(node, dict) or self._nodes_left < 0:
             raise _Inexpressible
         if "$ref" in node:
             target, inner = self._target(node["$ref"]), (*within, node["$ref"])
-            if len(node) > 1 and node["$ref"] not in within and len(within) < 8:  # few allow it siblings
+            if len(node) > 1 and node["$ref"] not in within:  # few allow it siblings
                 return self.cut(target | {key: value for key, value in node.items() if key != "$ref"}, inner)
             self._refuse_recursion(node["$ref"], within)
             return {"$ref": node["$ref"]}
@@ -189,6 +192,8 @@ class _Cutter:
             part["type"] = "object"
         elif "type" not in part and (values := part.get("enum")) and all(isinstance(each, str) for each in values):
             part["type"] = "string"
+        elif subset.is_typed_and_closed and "enum" in part and isinstance(part.get("type"), list):
+            del part["type"]  # as Anthropic's SDK does
         names = part.get("properties", {})
         lists_all = names and set(part.get("required", ())) <= set(names) and "minProperties" not in node
         if subset.closes_objects and lists_all:

@@ -8,17 +8,15 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import quote
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from callsheet.prompts.plan import Count, Model, Part
+from callsheet.prompts.plan import Count, Model, Part, as_list
 from callsheet.providers import hints
 from callsheet.providers.outcomes import Outcome, Result, short_text
 from callsheet.providers.protocols.bodies import at, with_instruction
-from callsheet.providers.protocols.failures import failure
+from callsheet.providers.protocols.failures import failure, is_unbilled
 from callsheet.providers.protocols.subsets import SchemaMode, accepted_part
 
-# An overloaded service turns a request away before any model sees it.
-_OVERLOADED = (503, 529)
 _SEARCHING_MODEL = re.compile(r":online|-search-(preview|api)|deep-research|(^|/)sonar")
 
 
@@ -29,6 +27,10 @@ class Quirks(Part):
     api_version: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")] | None = None
     default_params: dict[str, Any] = {}
     reasoning_reserve_tokens: Count | None = None  # what a model may spend beyond its output cap
+    command: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list), Field(min_length=1)] = [
+        "codex"
+    ]
+    codex_home: str | None = None  # holds a login
 
 
 class Wire(ABC):
@@ -37,13 +39,17 @@ class Wire(ABC):
     route: ClassVar[str]  # after the base URL; may hold {model}
     key_header: ClassVar[str | None] = None  # None for a bearer token
     usual_schema_mode: ClassVar[SchemaMode] = "full"
-    request_id_headers: ClassVar[tuple[str, ...]] = ("x-request-id", "apim-request-id")
+    request_id_headers: ClassVar[tuple[str, ...]] = ("x-request-id", "apim-request-id", "mistral-correlation-id")
     request_limit_headers: ClassVar[tuple[str, ...]] = ("x-ratelimit-limit-requests", "x-ratelimit-limit-req-minute")
     token_limit_headers: ClassVar[tuple[str, ...]] = ("x-ratelimit-limit-tokens", "x-ratelimit-limit-tokens-minute")
 
     def __init__(self, quirks: Quirks) -> None:
         self.quirks = quirks
         self.schema_mode = quirks.schema_mode or self.usual_schema_mode
+
+    def lack(self) -> str | None:
+        """What this machine needs, besides a key, before it can send."""
+        return None
 
     def url(self, base_url: str, model: str) -> str:
         # A plan chooses the model's name, and must not choose the route with it.
@@ -59,11 +65,14 @@ class Wire(ABC):
         return {"Authorization": f"Bearer {key}"} if name.lower() == "authorization" else {name: key}
 
     def body(self, model: Model, messages: list[Any], schema: dict[str, Any] | None) -> dict[str, Any]:
-        sent = None if schema is None else accepted_part(schema, self.schema_mode)
+        sent = None if schema is None else self._accepted(schema)
         messages = with_instruction(messages, schema if sent is None else None)
         if self.quirks.default_params:
             model = model.model_copy(update={"params": _merged(self.quirks.default_params, model.params)})
         return self._body(model, messages, sent, has_schema=schema is not None)
+
+    def _accepted(self, schema: dict[str, Any]) -> dict[str, Any] | None:
+        return accepted_part(schema, self.schema_mode)
 
     @abstractmethod
     def _body(
@@ -112,7 +121,7 @@ class Wire(ABC):
             result = result or Result(Outcome.SERVER_ERROR, f"HTTP {status} with no completion in its body")
         else:
             result = failure(status, reply or body[:4000].decode(errors="replace"), headers)
-            result.is_unbilled = (status < 500 and status != 408) or status in _OVERLOADED
+            result.is_unbilled = is_unbilled(status)
         if isinstance(reply, dict):
             self._describe(result, reply)
         for name in self.request_id_headers:
@@ -123,9 +132,9 @@ class Wire(ABC):
         result.tokens_per_minute = hints.per_minute(headers, *self.token_limit_headers)
         return result
 
-    @abstractmethod
     def _answer(self, reply: dict[str, Any], headers: Mapping[str, str]) -> Result | None:
         """None if a 2xx reply holds no completion."""
+        return None
 
     @abstractmethod
     def _describe(self, result: Result, reply: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ from callsheet.providers.simulator.batches import Batches
 from callsheet.providers.simulator.behaviour import Behaviour
 from callsheet.providers.simulator.chat import Chat, error
 from callsheet.providers.simulator.connection import Connection, HttpRequest
-from callsheet.providers.simulator.dialect import BadRequest, Dialect, Request
+from callsheet.providers.simulator.dialect import BadRequest, Dialect, Request, json_reply
 from callsheet.providers.simulator.dice import Dice
 from callsheet.providers.simulator.exchange import Received, Reply, Route, Script
 from callsheet.providers.simulator.gemini import Gemini
@@ -60,7 +60,7 @@ class Simulator:
         self.script = script
         self.received: list[Received] = []
         self.batches = Batches(self.answer)
-        self.routes: list[Route] = [partial(batch_routes.serve, self.batches, self.refusal_of_key)]
+        self.routes: list[Route] = [_list_models, partial(batch_routes.serve, self.batches, self.refusal_of_key)]
         self.routed: list[Received] = []  # requests that a route served, which are in no other log
         self.peak_in_flight = 0
         self.host = "127.0.0.1"
@@ -285,6 +285,11 @@ class Simulator:
 def _received(number: int, http: HttpRequest) -> Received:
     digest = sha256(http.body).hexdigest()
     return Received(number, time.monotonic(), http.path, http.headers, http.body, digest, method=http.method)
+
+
+def _list_models(received: Received) -> Reply | None:
+    is_asked = received.method == "GET" and received.path.partition("?")[0].endswith("/models")
+    return json_reply({"object": "list", "data": [{"id": "simulated", "object": "model"}]}) if is_asked else None
 
 
 def _status_of(reply: Reply) -> int | None:

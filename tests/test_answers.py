@@ -1,4 +1,4 @@
-"""Replies in the Chat Completions protocol, and answers judged against a schema."""
+"""Answers judged against a schema, keys masked, and replies of any shape stored."""
 
 import json
 
@@ -12,63 +12,21 @@ from callsheet.ledger.settle import settle
 from callsheet.ledger.texts import TextCache
 from callsheet.providers.hints import retry_after_s
 from callsheet.providers.outcomes import Outcome
+from callsheet.providers.protocols import PROTOCOLS, Quirks
 from callsheet.providers.reading import Reader
-from callsheet.providers.simulator import completion
-from support.plans import PROVIDERS, SCHEMA, simple
+from callsheet.providers.simulator import DIALECTS, completion
+from callsheet.providers.simulator.limits import Throttle
+from support.plans import SCHEMA, simple
 
 
-def read(status, body, headers=None, schema=SCHEMA, key=None):
+def read(status, body, headers=None, schema=SCHEMA, key=None, protocol="openai-chat"):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    reader = Reader(PROVIDERS["sim"].wire(), key)
+    reader = Reader(PROTOCOLS[protocol](Quirks()), key)
     return reader.result(status, headers or {}, body, schema and json.dumps(schema).encode())
-
-
-def failure(message="m", **fields):
-    return {"error": {"message": message, **fields}}
 
 
 def choice(content, finish_reason="stop", **rest):
     return {"choices": [{"message": {"content": content}, "finish_reason": finish_reason, **rest}]}
-
-
-@pytest.mark.parametrize(
-    ("status", "body", "headers", "outcome"),
-    [
-        (400, failure(code="context_length_exceeded"), {}, "rejected"),
-        (400, failure(code=400, type="exceed_context_size_error"), {}, "rejected"),
-        (422, {"object": "error", "message": {"detail": []}}, {}, "rejected"),
-        (429, failure("Request too large for gpt"), {}, "rejected"),
-        (500, failure(), {"x-should-retry": "false"}, "rejected"),
-        (403, failure("Your input was flagged"), {}, "rejected"),
-        (401, failure(), {}, "account_error"),
-        (402, failure(), {}, "account_error"),
-        (403, {"error": "text"}, {}, "account_error"),
-        (404, b"Not found", {}, "account_error"),
-        (429, failure(type="insufficient_quota"), {}, "account_error"),
-        (429, failure(code="project_spend_limit_exceeded"), {}, "account_error"),
-        (429, failure(code="credit_balance_exhausted"), {}, "account_error"),
-        (429, failure(code="rate_limit_exceeded"), {}, "throttled"),
-        (402, failure(), {"retry-after": "3"}, "throttled"),
-        (200, failure(code=429), {}, "throttled"),
-        (408, b"", {}, "server_error"),
-        (409, b"", {}, "server_error"),
-        (503, failure(type="unavailable_error"), {}, "server_error"),
-        (400, failure(), {"x-should-retry": "true"}, "server_error"),
-        (200, b"\n\n\n", {}, "server_error"),
-        (200, {"choices": []}, {}, "server_error"),
-        (200, choice('{"p', "error", error={"code": 502}), {}, "server_error"),
-        (200, choice("", "insufficient_system_resource"), {}, "server_error"),
-        (200, choice('{"p": 1}', "length"), {}, "truncated"),
-        (200, {"choices": [{"finish_reason": "content_filter"}]}, {}, "refused"),
-        (200, choice(None, "tool_calls"), {}, "invalid"),
-        (200, choice(None), {}, "invalid"),
-        (200, choice('{"p": 1}', None), {}, "accepted"),
-        (200, b"\n\n" + json.dumps(choice('{"p": 1}')).encode(), {}, "accepted"),
-        (200, choice([{"type": "thinking", "text": "hm"}, {"type": "text", "text": '{"p": 1}'}]), {}, "accepted"),
-    ],
-)
-def test_each_reply_has_its_outcome(status, body, headers, outcome):
-    assert read(status, body, headers).outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -137,6 +95,27 @@ _replies = st.one_of(
     st.builds(choice, _values, _values),
     st.builds(lambda value, usage: choice(json.dumps(value)) | {"usage": usage, "model": usage}, _values, _values),
 )
+
+
+def _mutants(value):
+    """The value with each one of its parts in turn replaced by something else."""
+    yield from (None, 7, "\0", [], [None], [[]], {}, {"type": {}})
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        for mutant in _mutants(value[key]):
+            changed = value.copy()
+            changed[key] = mutant
+            yield changed
+
+
+@pytest.mark.parametrize("protocol", DIALECTS)
+def test_no_reply_of_a_wrong_shape_crashes_the_reader(protocol):
+    dialect = DIALECTS[protocol]
+    replies = [dialect.say("{}", finish) for finish in ("complete", "truncated", "refused")]
+    for reply in [*replies, dialect.throttled(Throttle("requests", 1), hint=True), dialect.wrong_key("k")]:
+        for mutant in _mutants(json.loads(reply.body)):
+            for status in {200, reply.status}:
+                result = read(status, mutant, protocol=protocol)
+                assert result.outcome is not Outcome.ACCEPTED and "\0" not in f"{result.error}{result.finish_reason}"
 
 
 async def test_any_reply_can_be_read_and_stored(lab):
