@@ -48,9 +48,12 @@ async def export_results(name: str, database: Ledger, query: Annotated[Exporting
 @router.get("/bundle", response_class=Response, responses={200: {"content": {"application/zip": {}}}})
 async def get_bundle(name: str, database: Ledger, _: Annotated[Parameters, Query()]) -> Response:
     """The plan's whole record, for `callsheet verify` and `callsheet restore`."""
-    from callsheet.ledger.bundles.writing import write_bundle  # NumPy would slow the service's start
+    # These bring NumPy, which would slow the service's start.
+    from callsheet.analysis.exports.companions import with_companions
+    from callsheet.ledger.bundles.writing import write_bundle
 
-    return await _download(lambda file: write_bundle(database, name, file), f"{name}.zip", "application/zip")
+    names = await with_companions(database, name)
+    return await _download(lambda file: write_bundle(database, names, file), f"{name}.zip", "application/zip")
 
 
 @router.delete("")

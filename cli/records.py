@@ -73,18 +73,18 @@ def bundle(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="[default: NAME.zip]")] = None,
 ) -> None:
     """Write a plan's whole record, with a manifest of hashes, to one zip file."""
+    from callsheet.analysis.exports.companions import with_companions
     from callsheet.cli.harness import on_ledger
     from callsheet.cli.terminal import say, show
     from callsheet.ledger.bundles.writing import write_bundle
     from callsheet.ledger.saving import replacing
-    from callsheet.ledger.status import plan_status
 
     path = output or Path(f"{name}.zip")
 
     async def action(database: "Database") -> "Report":
-        await plan_status(database, name)  # so that only a real plan's name makes a path
+        names = await with_companions(database, name)
         with replacing(path) as file:
-            return await write_bundle(database, name, file)
+            return await write_bundle(database, names, file)
 
     report = on_ledger(action)
     show(f"Wrote {path} ({path.stat().st_size / 1e6:,.1f} MB).")
@@ -123,10 +123,10 @@ def restore(
 
     async def command(settings: "Settings") -> None:
         async with Broker.open(settings) as broker:
-            restored = await restore_bundle(broker.database, file, broker.providers, name)
-            show_headline(status := await plan_status(broker.database, restored))
-        if status.state == "paused":
-            show(f"It sends nothing until `callsheet resume {restored}`.")
+            for restored in await restore_bundle(broker.database, file, broker.providers, name):
+                show_headline(status := await plan_status(broker.database, restored))
+                if status.state == "paused":
+                    show(f"It sends nothing until `callsheet resume {restored}`.")
 
     execute(command)
 
@@ -164,15 +164,16 @@ def _conclude(report: "Report", as_json: bool = False) -> None:
     from callsheet.cli.harness import Exit
     from callsheet.cli.terminal import count, show, show_json
 
+    subject = f"The bundle of {' and '.join(report.plans)}"
     if as_json:
         show_json(report)
     elif report.ok:
         states = ", ".join(f"{number:,} {state}" for state, number in sorted(report.cells.items()))
         counts = f"{count(report.attempts, 'attempt')}, {count(report.audited_pairs, 'audited pair')}"
-        show(f"Plan {report.plan} verifies: {count(sum(report.cells.values()), 'cell')} ({states}), {counts}.")
+        show(f"{subject} verifies: {count(sum(report.cells.values()), 'cell')} ({states}), {counts}.")
         show(f"Fingerprint: {report.fingerprint}")
     else:
-        show(f"Plan {report.plan} does not verify: {count(report.fault_count, 'fault')}.")
+        show(f"{subject} does not verify: {count(report.fault_count, 'fault')}.")
         for fault in report.faults:
             show(f"  {fault}")
     raise typer.Exit(Exit.OK if report.ok else Exit.FAILED)

@@ -97,9 +97,13 @@ class Local:
         )
 
     def bundle(self, name: str, file: IO[bytes]) -> "Report":
+        from callsheet.analysis.exports.companions import with_companions
         from callsheet.ledger.bundles.writing import write_bundle
 
-        return self._on_ledger(lambda database: write_bundle(database, name, file))
+        async def write(database: Database) -> "Report":
+            return await write_bundle(database, await with_companions(database, name), file)
+
+        return self._on_ledger(write)
 
     def delete(self, name: str, abandon_batches: bool) -> Deleted:
         return self._on_ledger(lambda database: delete_plan(database, name, abandons_batches=abandon_batches))

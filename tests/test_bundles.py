@@ -4,18 +4,32 @@ import hashlib
 import json
 import shutil
 import zipfile
+from decimal import Decimal
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+from callsheet.analysis.exports.export import export_file
+from callsheet.analysis.paper.compute import analyze
+from callsheet.analysis.paper.data import read_study
+from callsheet.cli.study_steps import run_stages
 from callsheet.ledger import control
 from callsheet.ledger.bundles.checking import check_bundle
 from callsheet.ledger.bundles.restoring import restore_bundle
+from callsheet.ledger.deletion import delete_plan
+from callsheet.ledger.imports.mapping import Columns, read_answers
+from callsheet.ledger.imports.store import store_answers
 from callsheet.ledger.tables import metadata
 from callsheet.prompts.problems import BadInput, Conflict
-from support.lab import Hold, open_lab
+from callsheet.study.plans import Study
+from callsheet.study.simulation.corpus import generate_corpus
+from callsheet.study.simulation.reviewers import Reviewers
+from support.batches import batched, vendor
+from support.lab import Hold, open_lab, until
 from support.plans import matched, simple
 from support.records import bundled, eventful_plan, run_eventful_plan, views
+from support.studies import SMALL, model
 
 # Written by the first release, of simulated calls. It must never be written again.
 VERSION_1 = Path(__file__).parent / "data" / "bundle-1"
@@ -132,20 +146,62 @@ async def test_a_plan_bundled_in_mid_run_sends_nothing_until_it_is_resumed(lab, 
     assert len(sim.received) == 12
 
 
+async def test_a_study_comes_back_with_its_monitor_and_gives_the_same_analysis(lab, other):
+    issues = generate_corpus(0, SMALL)
+    await lab.provider(script=Reviewers(issues))
+    lab.write("paired.jsonl", "\n".join(issue.model_dump_json() for issue in issues))
+    parts = {"monitor": model("simulated-monitor"), "reviewers": {"r": model("simulated-noisy")}}
+    study = Study.read(lab.folder / lab.write("study.yaml", {"name": "s", "corpus": "paired.jsonl"} | parts))
+    await run_stages(lab.broker, study, lab.folder / "out")
+    other.configure(**lab.entries["sim"])
+    await other.submit(simple())
+
+    assert await restore_bundle(other.database, await bundled(lab, "s"), {}, "t") == ["t", "t-monitor"]
+    before, after = [analyze(await read_study(*each), 50) for each in ((lab.database, "s"), (other.database, "t"))]
+    assert len(before.results.estimates) > 100 and repr(after.results.estimates) == repr(before.results.estimates)
+
+
+async def test_an_imported_plan_comes_back_and_can_be_exported_and_deleted(lab, other):
+    table = f"model,arm,item,note,p\na,x,1,{'long ' * 50},0.10\na,y,1,{'long ' * 50},\nb,x,2,short,1e-30\n"
+    answers = read_answers(lab.folder / lab.write("answers.csv", table), Columns(fields=["p"]))
+    await store_answers(lab.database, "plan", answers)
+    await restore_bundle(other.database, await bundled(lab), {})
+    assert await tables(other) == await tables(lab) and await views(other.database) == await views(lab.database)
+
+    await export_file(other.database, "plan", other.folder / "out.parquet")
+    rows = pl.read_parquet(other.folder / "out.parquet").sort("model", "arm").select("state", "p", "attempts").rows()
+    assert rows == [("accepted", Decimal("0.1"), 0), ("failed", None, 0), ("accepted", Decimal("1e-30"), 0)]
+    await delete_plan(other.database, "plan")
+    assert not any((await tables(other)).values())
+
+
+async def test_an_open_batch_stays_with_the_ledger_that_sent_it(lab, other):
+    await vendor(lab, is_held=True)
+    await lab.submit(batched(3))
+    async with lab.worker():
+        await until(lambda: lab.rows("SELECT FROM attempts WHERE batch IS NOT NULL"))
+        await restore_bundle(other.database, await bundled(lab), {})
+    status = await other.status()
+    assert (status.state, status.open_batches, status.attempts) == ("paused", 0, {"unknown": 3})
+    batches = "SELECT batch, price FROM attempts ORDER BY attempt_id"
+    assert await other.rows(batches) == await lab.rows(batches)
+
+
 def unpacked(tmp_path):
     return Path(shutil.copytree(VERSION_1, tmp_path / "bundle"))
 
 
 def rewrite(folder, name, change):
     """Changes a file's records, and makes the manifest agree."""
-    text = (folder / name).read_text()
+    place = name if name == "manifest.json" else f"plans/plan/{name}"
+    text = (folder / place).read_text()
     records = [json.loads(line) for line in text.splitlines()] if name.endswith("l") else [json.loads(text)]
     change(records)
     data = "".join(json.dumps(record) + "\n" for record in records).encode()
-    (folder / name).write_bytes(data)
+    (folder / place).write_bytes(data)
     if name != "manifest.json":
         entry = {"sha256": hashlib.sha256(data).hexdigest(), "size_bytes": len(data)}
-        rewrite(folder, "manifest.json", lambda manifest: manifest[0]["files"].update({name: entry}))
+        rewrite(folder, "manifest.json", lambda manifest: manifest[0]["files"].update({place: entry}))
 
 
 def accepted(attempts):
@@ -192,13 +248,14 @@ def test_only_the_fingerprint_shows_a_changed_answer_under_a_new_manifest(tmp_pa
     assert "not the one given" in check_bundle(folder, original.fingerprint).faults[0]
 
 
-@pytest.mark.parametrize("name", sorted({path.name for path in VERSION_1.glob("*")} - {"manifest.json"}))
+@pytest.mark.parametrize("name", sorted(f"plans/plan/{path.name}" for path in VERSION_1.glob("plans/plan/*")))
 def test_verify_names_a_damaged_or_missing_file(tmp_path, name):
-    path = unpacked(tmp_path) / name
+    folder = unpacked(tmp_path)
+    path = folder / name
     path.write_bytes(path.read_bytes()[:-9] + b" ")
-    assert check_bundle(path.parent).faults == [f"{name} does not have the hash and size that the manifest gives"]
+    assert check_bundle(folder).faults == [f"{name} does not have the hash and size that the manifest gives"]
     path.unlink()
-    assert check_bundle(path.parent).faults == [f"{name} is missing"]
+    assert check_bundle(folder).faults == [f"{name} is missing"]
 
 
 def test_a_zipped_folder_opens_and_other_files_are_refused(tmp_path):

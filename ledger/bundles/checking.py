@@ -15,14 +15,14 @@ import numpy as np
 from pydantic import BaseModel, computed_field
 
 from callsheet.ledger.bundles import format
-from callsheet.ledger.bundles.reading import Bundle, Damaged, open_bundle
+from callsheet.ledger.bundles.reading import Bundle, Damaged, PlanFolder, open_bundle
 from callsheet.ledger.bundles.shelves import Cells, Texts
 from callsheet.prompts.audit import Side, first_difference
 from callsheet.prompts.layout import Span
 from callsheet.prompts.limits import MAX_LINE_BYTES
-from callsheet.prompts.plan import PLAN_NAME
 from callsheet.prompts.values import storable_number
 from callsheet.providers.outcomes import Outcome
+from callsheet.providers.prices import decode_tariff
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ _decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=storable_number
 
 
 class Report(BaseModel):
-    plan: str
+    plans: list[str]
     version: int
     fingerprint: str  # the SHA-256 of the manifest, which has that of every other file
     cells: dict[str, int] = {}
@@ -59,57 +59,63 @@ class _Fault(Exception):
 def check_bundle(source: Path | IO[bytes], fingerprint: str | None = None) -> Report:
     """Raises BadInput for what is no bundle at all."""
     with open_bundle(source) as bundle:
-        return Check(bundle).run(fingerprint)
+        report, _ = check_plans(bundle)
+    if fingerprint is not None and fingerprint.strip().lower() != report.fingerprint:
+        report.add_fault(f"the fingerprint is {report.fingerprint}, not the one given")
+    return report
+
+
+def check_plans(bundle: Bundle) -> tuple[Report, list["Check"]]:
+    report = Report(plans=bundle.manifest.plans, version=bundle.manifest.version, fingerprint=bundle.fingerprint)
+    checks = [Check(folder, report) for folder in bundle.folders]
+    try:
+        for check in checks:
+            with TemporaryFile() as file:
+                check.run(file)
+    except Damaged as error:
+        # What was found in a damaged file only follows from the damage.
+        report.faults, report.fault_count = [str(error)], 1
+    return report, checks
 
 
 class Check:
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
-        manifest = bundle.manifest
-        self._report = Report(plan=manifest.plan, version=manifest.version, fingerprint=bundle.fingerprint)
+    """Of one plan. Restoring uses what it gathers."""
+
+    def __init__(self, folder: PlanFolder, report: Report) -> None:
+        self.folder = folder
+        self._report = report
         self._states: Counter[str] = Counter()
         self._item_keys = array("q")
         self.id_ranges: dict[str, range] = {}  # by file
 
-    def run(self, fingerprint: str | None = None) -> Report:
-        if fingerprint is not None and fingerprint.strip().lower() != self._bundle.fingerprint:
-            self._report.add_fault(f"the fingerprint is {self._bundle.fingerprint}, not the one given")
-        try:
-            with TemporaryFile() as file:
-                self._check_files(file)
-        except Damaged as error:
-            # What was found in a damaged file only follows from the damage.
-            self._report.faults, self._report.fault_count = [str(error)], 1
-        return self._report
-
-    def _check_files(self, file: IO[bytes]) -> None:
-        self._plan = plan = self._bundle.plan()
-        with self._noting(format.PLAN):
+    def run(self, file: IO[bytes]) -> None:
+        self.plan = plan = self.folder.plan()
+        with self._noting(self.folder.path(format.PLAN)):
             self._check_plan()
-        self._texts = Texts(file, (text.data or b"" for text in self._bundle.records(format.TEXTS, format.Text)))
+        self._texts = Texts(file, (text.data or b"" for text in self.folder.records(format.TEXTS, format.Text)))
         self.cells = Cells(len(plan.models))
         self._audited = [array("q") for _ in plan.contrasts]
         self._arm_places = {arm.name: place for place, arm in enumerate(plan.arms)}
 
         self.items = self._each(format.ITEMS, format.Item, self._check_item)
         self._each(format.CELLS, format.Cell, self._check_cell)
-        self._report.cells = dict(self._states)
-        self._report.attempts = self._each(format.ATTEMPTS, format.Attempt, self._check_attempt)
+        self._report.cells = dict(self._states + Counter(self._report.cells))
+        self._report.attempts += self._each(format.ATTEMPTS, format.Attempt, self._check_attempt)
         self._each(format.IMPORTED, format.Imported, self._check_imported)
-        self._report.audited_pairs = self._each(format.AUDITS, format.Audit, self._check_audit)
+        self._report.audited_pairs += self._each(format.AUDITS, format.Audit, self._check_audit)
         self._check_whole()
 
     def _each(self, name: str, kind: type[T], check: Callable[[T], None]) -> int:
         """Returns the number of records."""
         line = first_id = last_id = 0
-        for line, record in enumerate(self._bundle.records(name, kind), 1):
+        for line, record in enumerate(self.folder.records(name, kind), 1):
             try:
                 if record_id := getattr(record, "id", 0):
                     _require(record_id > last_id, "its id is not above the one before")
                     first_id, last_id = first_id or record_id, record_id
                 check(record)
             except Exception:
-                with self._noting(f"{name}, line {line}"):
+                with self._noting(f"{self.folder.path(name)}, line {line}"):
                     raise
         self.id_ranges[name] = range(first_id, last_id + 1) if first_id else range(0)
         return line
@@ -124,13 +130,14 @@ class Check:
             self._report.add_fault(f"{place}: {error}")
 
     def _check_plan(self) -> None:
-        plan = self._plan
-        _require(bool(PLAN_NAME.fullmatch(plan.name)), "the plan's name is not valid")
-        _require(plan.name == self._bundle.manifest.plan, "the manifest names another plan")
+        plan = self.plan
+        _require(plan.name == self.folder.name, "the manifest names another plan")
         bytes.fromhex(plan.submission_sha256)
         _require_amount(plan.budget_usd)
-        for document in (plan.spec, *(arm.labels for arm in plan.arms), *(each.price or "{}" for each in plan.models)):
+        for document in (plan.spec, *(arm.labels for arm in plan.arms)):
             _decode_object(document)
+        for price in filter(None, (model.price for model in plan.models)):
+            decode_tariff(price)
         for parts in (plan.models, plan.arms, plan.contrasts):
             _require(len({part.name for part in parts}) == len(parts), "two parts have one name")
         providers = [each.provider for each in plan.models if each.provider is not None]
@@ -148,7 +155,7 @@ class Check:
             _decode_object("".join(parts))
 
     def _check_cell(self, cell: format.Cell) -> None:
-        plan, digest = self._plan, bytes(32)
+        plan, digest = self.plan, bytes(32)
         self._states[cell.state] += 1
         is_known = cell.model < len(plan.models) and cell.arm < len(plan.arms) and cell.item < len(self._item_keys)
         _require(is_known, "its model, arm or item is missing")
@@ -182,8 +189,8 @@ class Check:
         if attempt.ending:
             self._check_ending(attempt.ending, place)
         _require(attempt.number == cells.attempts[place], f"an earlier attempt of cell {attempt.cell} is missing")
-        _require(attempt.provider < len(self._plan.providers), "its provider is missing")
-        _require(attempt.batch is None or attempt.batch < len(self._plan.batches), "its batch is missing")
+        _require(attempt.provider < len(self.plan.providers), "its provider is missing")
+        _require(attempt.batch is None or attempt.batch < len(self.plan.batches), "its batch is missing")
         _require_amount(attempt.reserved_usd)
         if attempt.request:
             self._check_request(attempt.request)
@@ -193,7 +200,7 @@ class Check:
 
     def _check_imported(self, imported: format.Imported) -> None:
         self._check_ending(imported.ending, self.cells.place(imported.cell))
-        _require(self._plan.origin == "imported", "only an imported plan has answers with no attempt")
+        _require(self.plan.origin == "imported", "only an imported plan has answers with no attempt")
 
     def _check_ending(self, ending: format.Ending, place: int) -> None:
         self.cells.acceptances[place] += ending.outcome == "accepted"
@@ -201,7 +208,7 @@ class Check:
         _require_amount(ending.cost_usd)
 
     def _check_audit(self, audit: format.Audit) -> None:
-        cells, contrast = self.cells, self._plan.contrasts[audit.contrast]
+        cells, contrast = self.cells, self.plan.contrasts[audit.contrast]
         places = [cells.place(cell_id) for cell_id in audit.cells]
         self._audited[audit.contrast].append(places[0])
         _require(cells.rounds[places[0]] == cells.rounds[places[1]], "its cells differ in model, item or repeat")
@@ -219,10 +226,13 @@ class Check:
             raise _Fault(f"the requests differ at byte {offsets[0]}, outside the spans")
 
     def _check_whole(self) -> None:
-        cells, add = self.cells, self._report.add_fault
+        def add(fault: str) -> None:
+            self._report.add_fault(f"plan {self.folder.name}: {fault}")
+
+        cells = self.cells
         rounds, arms = np.asarray(cells.rounds), np.asarray(cells.arms)
         if not len(rounds):
-            add("the plan has no cells")
+            add("it has no cells")
         if _distinct(self._item_keys) < len(self._item_keys):
             add("two items have one id")
         order = np.lexsort((rounds, arms))
@@ -232,11 +242,11 @@ class Check:
         for place in np.flatnonzero(np.asarray(cells.acceptances) != np.asarray(cells.is_accepted)):
             state = "accepted" if cells.is_accepted[place] else "not accepted"
             add(f"cell {cells.ids[place]} is {state}, and has {cells.acceptances[place]} accepted responses")
-        for contrast, audited in zip(self._plan.contrasts, self._audited, strict=True):
-            with self._noting(f"contrast {contrast.name!r}"):
+        for contrast, audited in zip(self.plan.contrasts, self._audited, strict=True):
+            with self._noting(f"plan {self.folder.name}, contrast {contrast.name!r}"):
                 places = [self._arm_places[arm] for arm in contrast.arms]
                 first, second = (rounds[slice(*np.searchsorted(arms, [each, each + 1]))] for each in places)
-                pairs = 0 if self._plan.origin == "imported" else len(np.intersect1d(first, second, assume_unique=True))
+                pairs = 0 if self.plan.origin == "imported" else len(np.intersect1d(first, second, assume_unique=True))
                 _require(len(audited) == _distinct(audited) == pairs, f"{len(audited):,} audits for {pairs:,} pairs")
 
 

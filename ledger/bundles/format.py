@@ -14,6 +14,7 @@ FORMAT = "callsheet-bundle"
 VERSION = 1
 
 MANIFEST = "manifest.json"
+# These are in each plan's folder.
 PLAN = "plan.json"
 TEXTS = "texts.jsonl"
 ITEMS = "items.jsonl"
@@ -21,7 +22,7 @@ CELLS = "cells.jsonl"
 ATTEMPTS = "attempts.jsonl"
 IMPORTED = "imported.jsonl"
 AUDITS = "audits.jsonl"
-MEMBERS = (PLAN, TEXTS, ITEMS, CELLS, ATTEMPTS, IMPORTED, AUDITS)
+RECORDS = (TEXTS, ITEMS, CELLS, ATTEMPTS, IMPORTED, AUDITS)
 
 Id = Annotated[int, Meta(ge=1, lt=2**44)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -30,6 +31,10 @@ Time = Annotated[datetime, Meta(tz=True)]
 Hash = Annotated[str, Meta(min_length=64, max_length=64)]
 Json = str  # as text, so that no reader rounds its numbers
 State = Literal["pending", "running", "accepted", "failed", "cancelled"]
+
+
+def path_of(plan: str, member: str) -> str:
+    return f"plans/{plan}/{member}"
 
 
 class Record(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -49,7 +54,7 @@ class Heading(Struct):
 
 
 class Manifest(Heading):
-    plan: str
+    plans: Annotated[list[str], Meta(min_length=1)]
     written_by: str
     files: dict[str, Member]
 

@@ -13,6 +13,7 @@ import msgspec
 
 from callsheet.ledger.bundles import format
 from callsheet.prompts.limits import MB
+from callsheet.prompts.plan import PLAN_NAME
 from callsheet.prompts.problems import BadInput, Problem
 
 T = TypeVar("T")
@@ -28,7 +29,6 @@ class Damaged(Exception):
 
 class Bundle:
     def __init__(self, root: Path | zipfile.Path, source: str) -> None:
-        self._root = root
         self.source = source
         with (root / format.MANIFEST).open("rb") as file:
             data = file.read(MB)
@@ -40,12 +40,25 @@ class Bundle:
             cause = f"has format version {heading.version}, and this release reads up to {format.VERSION}"
             raise BadInput([Problem(source, f"{cause}; upgrade Callsheet")])
         self.manifest = msgspec.json.decode(data, type=format.Manifest)
+        if not all(map(PLAN_NAME.fullmatch, names := self.manifest.plans)) or len(set(names)) < len(names):
+            raise _not_a_bundle(source, "its manifest has a bad name for a plan")
+        self.folders = [PlanFolder(root, self.manifest, name) for name in names]
+
+
+class PlanFolder:
+    def __init__(self, root: Path | zipfile.Path, manifest: format.Manifest, name: str) -> None:
+        self._root = root
+        self._manifest = manifest
+        self.name = name
+
+    def path(self, member: str) -> str:
+        return format.path_of(self.name, member)
 
     def plan(self) -> format.Plan:
         try:
             return msgspec.json.decode(b"".join(self.blocks(format.PLAN)), type=format.Plan)
         except (ValueError, RecursionError) as error:
-            raise Damaged(f"{format.PLAN}: {error}") from None
+            raise Damaged(f"{self.path(format.PLAN)}: {error}") from None
 
     def batches(self, name: str, kind: type[T]) -> Iterator[list[T]]:
         decoder = msgspec.json.Decoder(kind, float_hook=Decimal)
@@ -56,14 +69,15 @@ class Bundle:
             except (ValueError, RecursionError) as error:
                 for _ in blocks:  # a wrong hash is the likelier cause, and the clearer message
                     pass
-                raise Damaged(f"{name}: {error}") from None
+                raise Damaged(f"{self.path(name)}: {error}") from None
 
     def records(self, name: str, kind: type[T]) -> Iterator[T]:
         return (record for batch in self.batches(name, kind) for record in batch)
 
     def blocks(self, name: str) -> Iterator[bytes]:
         """Whole lines. Raises Damaged by the end of the file, at the latest."""
-        if (member := self.manifest.files.get(name)) is None or not (self._root / name).is_file():
+        name = self.path(name)
+        if (member := self._manifest.files.get(name)) is None or not (self._root / name).is_file():
             raise Damaged(f"{name} is missing")
         digest, size_bytes = hashlib.sha256(), 0
         try:

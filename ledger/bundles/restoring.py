@@ -14,8 +14,8 @@ import msgspec
 from pydantic import ValidationError
 
 from callsheet.ledger.bundles import format
-from callsheet.ledger.bundles.checking import Check
-from callsheet.ledger.bundles.reading import Bundle, Damaged, open_bundle
+from callsheet.ledger.bundles.checking import Check, check_plans
+from callsheet.ledger.bundles.reading import Damaged, open_bundle
 from callsheet.ledger.database import Connection, Database
 from callsheet.ledger.quota import register
 from callsheet.ledger.sql import statements
@@ -46,42 +46,50 @@ _ending_values = attrgetter(*_ENDING_FIELDS.split(), "data")
 
 async def restore_bundle(
     database: Database, path: Path, providers: Mapping[str, Provider], name: str | None = None
-) -> str:
-    """Returns the plan's name. A plan with work left comes back paused."""
+) -> list[str]:
+    """Returns the plans' names. A plan with work left comes back paused."""
     with open_bundle(path) as bundle:
-        name = bundle.manifest.plan if name is None else name
-        if not PLAN_NAME.fullmatch(name):
-            raise BadInput([Problem(quote(name), "a plan's name is up to 100 letters, digits, '.', '_' or '-'")])
+        names = _renamed(bundle.manifest.plans, name)
         async with database.snapshot() as connection:
-            await _require_free(connection, name)
-        check = Check(bundle)
-        if not (report := await asyncio.to_thread(check.run)).ok:
+            for each in names:
+                await _require_free(connection, each)
+        report, checks = await asyncio.to_thread(check_plans, bundle)
+        if not report.ok:
             raise BadInput([Problem(bundle.source, fault) for fault in report.faults])
         try:
-            await _restore(database, bundle, check, providers, name)
+            await _restore(database, dict(zip(names, checks, strict=True)), providers)
         except (Damaged, asyncpg.DataError, asyncpg.IntegrityConstraintViolationError) as error:
             raise BadInput([Problem(bundle.source, f"cannot be restored: {error}")]) from None
-    return name
+    return names
 
 
-async def _restore(
-    database: Database, bundle: Bundle, check: Check, providers: Mapping[str, Provider], name: str
-) -> None:
-    plan = bundle.plan()
-    entries = [(each.name, _entry(each, providers, bundle.source)) for each in plan.providers]
-    async with database.transaction() as connection:
-        provider_ids = [await register(connection, *entry) for entry in entries]
-    ranges = {
-        "items": range(check.items),
-        "cells": check.id_ranges[format.CELLS],
-        "attempts": check.id_ranges[format.ATTEMPTS],
-        "audits": check.id_ranges[format.AUDITS],
-    }
-    shifts = {table: await _reserve(database, table, ids) for table, ids in ranges.items()}
+def _renamed(names: list[str], new: str | None) -> list[str]:
+    """A companion is found by the first plan's name and a suffix, so it changes too."""
+    if new is not None:
+        names = [new + each.removeprefix(names[0]) if each.startswith(names[0]) else each for each in names]
+    for name in names:
+        if not PLAN_NAME.fullmatch(name):
+            raise BadInput([Problem(quote(name), "a plan's name is up to 100 letters, digits, '.', '_' or '-'")])
+    return names
+
+
+async def _restore(database: Database, checks: dict[str, Check], providers: Mapping[str, Provider]) -> None:
+    provider_ids, shifts = {}, {}
+    for name, check in checks.items():
+        async with database.transaction() as connection:
+            entries = [(each.name, _entry(each, providers)) for each in check.plan.providers]
+            provider_ids[name] = [await register(connection, *entry) for entry in entries]
+    # One run of ids for all the plans, which keeps the order of their calls among each other.
+    for table, member in (("cells", format.CELLS), ("attempts", format.ATTEMPTS), ("audits", format.AUDITS)):
+        ends = [end for check in checks.values() if (ids := check.id_ranges[member]) for end in (ids[0], ids[-1])]
+        shifts[table] = await _reserve(database, table, range(min(ends, default=1), max(ends, default=0) + 1))
+    first_items = {name: await _reserve(database, "items", range(check.items)) for name, check in checks.items()}
     async with database.long_transactions, database.transaction() as connection:
-        await connection.execute(SUBMIT_SQL["lock_name"], name)
-        await _require_free(connection, name)
-        await _Loader(connection, bundle, check, provider_ids, shifts).load(plan, name)
+        for name in sorted(checks):
+            await connection.execute(SUBMIT_SQL["lock_name"], name)
+            await _require_free(connection, name)
+        for name, check in checks.items():
+            await _Loader(connection, check, provider_ids[name], shifts | {"items": first_items[name]}).load(name)
 
 
 async def _require_free(connection: Connection, name: str) -> None:
@@ -89,7 +97,7 @@ async def _require_free(connection: Connection, name: str) -> None:
         raise Conflict([Problem(f"plan {quote(name)}", "is already in the ledger; restore it with --as NEW_NAME")])
 
 
-def _entry(named: format.Provider, providers: Mapping[str, Provider], source: str) -> Provider:
+def _entry(named: format.Provider, providers: Mapping[str, Provider]) -> Provider:
     """Limits never come from a bundle. Until a submission or a service sets them, an unknown provider gets one slot."""
     own = providers.get(named.name)
     if own and (own.protocol, own.base_url) == (named.protocol, named.base_url):
@@ -97,8 +105,8 @@ def _entry(named: format.Provider, providers: Mapping[str, Provider], source: st
     try:
         return Provider.model_validate({"protocol": named.protocol, "base_url": named.base_url, "concurrency": 1})
     except ValidationError as error:
-        cause = f"provider {quote(named.name)} is not one that this release knows: {error.errors()[0]['msg']}"
-        raise BadInput([Problem(source, cause)]) from None
+        cause = f"is not one that this release knows: {error.errors()[0]['msg']}"
+        raise BadInput([Problem(f"provider {quote(named.name)}", cause)]) from None
 
 
 async def _reserve(database: Database, table: str, ids: range) -> int:
@@ -113,18 +121,17 @@ async def _reserve(database: Database, table: str, ids: range) -> int:
 
 
 class _Loader:
-    def __init__(
-        self, connection: Connection, bundle: Bundle, check: Check, provider_ids: list[int], shifts: dict[str, int]
-    ) -> None:
+    def __init__(self, connection: Connection, check: Check, provider_ids: list[int], shifts: dict[str, int]) -> None:
         self._connection = connection
-        self._bundle = bundle
+        self._folder = check.folder
+        self._plan = check.plan
         self._cells = check.cells
         self._provider_ids = provider_ids
         self._shifts = shifts
         self._text_ids = array("q")
 
-    async def load(self, plan: format.Plan, name: str) -> None:
-        await self._load_parts(plan, name)
+    async def load(self, name: str) -> None:
+        await self._load_parts(self._plan, name)
         async for texts in self._batches(format.TEXTS, format.Text):
             bodies = [text.data or b"" for text in texts]
             ids = await store_texts(self._connection, bodies)
@@ -141,7 +148,7 @@ class _Loader:
 
     async def _batches(self, name: str, kind: type[T]) -> AsyncIterator[list[T]]:
         """The next is read while Postgres takes this one."""
-        batches = self._bundle.batches(name, kind)
+        batches = self._folder.batches(name, kind)
         upcoming = asyncio.ensure_future(asyncio.to_thread(next, batches, None))
         try:
             while (batch := await asyncio.shield(upcoming)) is not None:

@@ -5,7 +5,7 @@ import re
 import zipfile
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from tempfile import TemporaryFile
@@ -26,19 +26,29 @@ SQL = statements("bundle")
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-async def write_bundle(database: Database, name: str, file: IO[bytes]) -> Report:
+async def write_bundle(database: Database, names: Sequence[str], file: IO[bytes]) -> Report:
     """Reads the bundle back and checks it, since it may be about to become the only copy."""
     with ExitStack() as stack:
-        copies = {member: stack.enter_context(TemporaryFile()) for member in format.MEMBERS if member != format.PLAN}
+        writers = []
         async with database.long_transactions, database.snapshot() as connection:
-            plan_id = (await find_plan(connection, name))["id"]
             await connection.execute(f"{LOOKUP_SETTINGS}; SET LOCAL timezone = 'UTC'")
-            plan, parts = await _read_plan(connection, plan_id)
-            for member, copy in copies.items():
-                statement = SQL[member.removesuffix(".jsonl")].replace("{ending}", SQL["ending"])
-                await copy_lines(connection, copy, statement, plan_id)
-        await anyio.to_thread.run_sync(_Writer(copies, parts).write, plan, file)
+            for name in names:
+                plan_id = (await find_plan(connection, name))["id"]
+                copies = {member: stack.enter_context(TemporaryFile()) for member in format.RECORDS}
+                for member, copy in copies.items():
+                    statement = SQL[member.removesuffix(".jsonl")].replace("{ending}", SQL["ending"])
+                    await copy_lines(connection, copy, statement, plan_id)
+                writers.append(_Writer(*await _read_plan(connection, plan_id), copies))
+        await anyio.to_thread.run_sync(_write_archive, writers, file)
     return await anyio.to_thread.run_sync(check_bundle, file)
+
+
+def _write_archive(writers: list["_Writer"], file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        files = {path: _add(archive, path, blocks) for writer in writers for path, blocks in writer.files()}
+        names = [writer.plan.name for writer in writers]
+        manifest = format.Manifest(format.FORMAT, format.VERSION, names, version("callsheet"), files)
+        _add(archive, format.MANIFEST, [_document(manifest)])
 
 
 async def _read_plan(connection: Connection, plan_id: int) -> tuple[format.Plan, dict[str, dict[int, int]]]:
@@ -58,12 +68,14 @@ async def _read_plan(connection: Connection, plan_id: int) -> tuple[format.Plan,
 class _Writer:
     """Postgres gave the records with the ledger's own ids, which are replaced here by places in the bundle."""
 
-    def __init__(self, copies: Mapping[str, IO[bytes]], places: dict[str, dict[int, int]]) -> None:
+    def __init__(self, plan: format.Plan, places: dict[str, dict[int, int]], copies: Mapping[str, IO[bytes]]) -> None:
+        self.plan = plan
         self._copies = copies
         self._places = places
         self._text_ids, self._item_ids = array("q"), array("q")
 
-    def write(self, plan: format.Plan, file: IO[bytes]) -> None:
+    def files(self) -> Iterator[tuple[str, Iterable[bytes]]]:
+        """To be read in turn, as the later ones refer to the earlier."""
         contents: dict[str, Iterable[list[Any]]] = {
             format.TEXTS: self._texts(),
             format.ITEMS: self._items(),
@@ -72,11 +84,9 @@ class _Writer:
             format.IMPORTED: self._imported(),
             format.AUDITS: self._audits(),
         }
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            files = {format.PLAN: _add(archive, format.PLAN, [_document(plan)])}
-            files |= {name: _add(archive, name, map(_encode_lines, batches)) for name, batches in contents.items()}
-            manifest = format.Manifest(format.FORMAT, format.VERSION, plan.name, version("callsheet"), files)
-            _add(archive, format.MANIFEST, [_document(manifest)])
+        yield format.path_of(self.plan.name, format.PLAN), [_document(self.plan)]
+        for member, batches in contents.items():
+            yield format.path_of(self.plan.name, member), map(_encode_lines, batches)
 
     def _texts(self) -> Iterator[list[format.Text]]:
         for batch in read_batches(self._copies[format.TEXTS], tuple[int, bytes]):

@@ -1,5 +1,6 @@
 """A plan with every kind of history, and what a ledger shows of a plan."""
 
+from callsheet.analysis.exports.companions import with_companions
 from callsheet.ledger.bundles.writing import write_bundle
 from callsheet.ledger.calls import Ending
 from callsheet.ledger.claim import Claimant, claim
@@ -43,7 +44,7 @@ async def run_eventful_plan(lab):
 
 async def bundled(lab, name="plan"):
     with (path := lab.folder / f"{name}.zip").open("w+b") as file:
-        report = await write_bundle(lab.database, name, file)
+        report = await write_bundle(lab.database, await with_companions(lab.database, name), file)
     assert report.ok, report.faults
     return path
 
