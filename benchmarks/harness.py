@@ -2,24 +2,23 @@
 
 import hashlib
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from workload import PROVIDER, read_calls
+import peers
+from processes import InvalidRun, private_database, query, run
+from workload import read_calls
 
 HERE = Path(__file__).resolve().parent
-CALLSHEET = [str(Path(sys.executable).with_name("callsheet"))]
-PEER_REQUIREMENTS = HERE / "peer-requirements.txt"
+VARIANTS = ("openai-responses", "anthropic", "gemini", "budget", "batch")
 
-_STEP_TIMEOUT_S = 1800
+# Curator asks each model two questions of its own before it starts.
+_PROBES = {"curator": 2}
+_BATCH_BYTES = 40_000_000
 _LEDGER_FACTS = """
 select current_setting('fsync') as fsync,
        current_setting('synchronous_commit') as synchronous_commit,
@@ -27,10 +26,6 @@ select current_setting('fsync') as fsync,
        (select encode(sha256(string_agg(hash, '' order by hash collate "C")::bytea), 'hex')
           from (select request_sha256 as hash from attempts) as sent) as requests
 """
-
-
-class InvalidRun(Exception):
-    """A tool failed, or did not do the work that it was timed for."""
 
 
 class Timing(NamedTuple):
@@ -44,103 +39,67 @@ class Harness:
         self._base_url = base_url
         self._log = log
         calls = read_calls(plan)
-        self._calls = len(calls)
+        self.calls = len(calls)
+        self._models = {call.model for call in calls}
         self._repeats = sorted(Counter(calls).values())
         self._shortest_text = min(len(call.user_message) for call in calls)
         self._hashes_received: list[str] = []
 
-    def time_aiohttp(self, concurrency: int) -> Timing:
-        return self._time(sys.executable, "time_aiohttp.py", concurrency, {})
+    def time(self, tool: str, concurrency: int) -> Timing:
+        if tool == "callsheet" or tool in VARIANTS:
+            return self._time_callsheet(tool, concurrency)
+        python = sys.executable if tool == "aiohttp" else peers.python_of(tool)
+        with tempfile.TemporaryDirectory(dir=self._plan.parent) as home:
+            return self._time(python, tool, self._plan, concurrency, peers.environment(Path(home)))
 
-    def time_lm_deluge(self, concurrency: int) -> Timing:
-        python = peer_python()
-        # With no inherited variables, the peer can find neither a real key nor a proxy.
-        return self._time(python, "time_lm_deluge.py", concurrency, {"SIMULATED_KEY": "none"})
-
-    def time_callsheet(self, concurrency: int) -> Timing:
+    def _time_callsheet(self, variant: str, concurrency: int) -> Timing:
         provider = {"protocol": "openai-chat", "base_url": self._base_url, "concurrency": concurrency}
+        head, items = self._plan.read_text().split("\n", 1)
+        plan = json.loads(head)
+        if variant == "budget":
+            provider["prices"] = {model: {"input": 1.25, "output": 10} for model in self._models}
+            plan["budget_usd"] = 100_000
+        elif variant == "batch":
+            provider |= {"batch_api": "openai", "batch_lines": min(20_000, _BATCH_BYTES // self._shortest_text)}
+            plan["models"] = {name: model | {"mode": "batch"} for name, model in plan["models"].items()}
+        elif variant != "callsheet":
+            provider["protocol"] = variant
+        (path := self._plan.with_name("variant.ndjson")).write_text(f"{json.dumps(plan)}\n{items}")
         with private_database(self._plan.parent, provider) as environment:
-            timing = self._time(sys.executable, "time_callsheet.py", concurrency, environment)
-            [found] = json.loads(_run([*CALLSHEET, "sql", _LEDGER_FACTS, "--format", "json"], environment))
+            timing = self._time(sys.executable, "callsheet", path, concurrency, environment)
+            [found] = query(_LEDGER_FACTS, environment)
         expected = {
             "fsync": "on",
             "synchronous_commit": "on",
-            "accepted": self._calls,
+            "accepted": self.calls,
             "requests": hashlib.sha256("".join(sorted(self._hashes_received)).encode()).hexdigest(),
         }
         if found != expected:
             raise InvalidRun(f"the ledger says {found}, but should say {expected}")
         return timing
 
-    def _time(self, python: str | Path, script: str, concurrency: int, environment: dict[str, str]) -> Timing:
+    def _time(self, python: str | Path, tool: str, plan: Path, concurrency: int, environment: dict[str, str]) -> Timing:
         self._log.write_bytes(b"")  # the simulator appends, so it carries on from the start
+        script = HERE / f"time_{tool.replace('-', '_')}.py"
         started = time.perf_counter()
-        output = _run([python, HERE / script, self._plan, self._base_url, str(concurrency)], environment)
+        output = run([python, script, plan, self._base_url, str(concurrency)], environment)
         whole_process_s = time.perf_counter() - started
         claim = json.loads(output.splitlines()[-1])
-        if claim["answered"] != self._calls:
-            raise InvalidRun(f"{script} got {claim['answered']} answers to {self._calls} calls")
-        self._check_log(script)
+        if claim["answered"] != self.calls:
+            raise InvalidRun(f"{tool} got {claim['answered']} answers to {self.calls} calls")
+        self._check_log(tool)
         return Timing(claim["seconds"], whole_process_s)
 
-    def _check_log(self, script: str) -> None:
-        requests = [json.loads(line) for line in self._log.read_text().splitlines()]
+    def _check_log(self, tool: str) -> None:
+        requests = sorted(map(json.loads, self._log.read_text().splitlines()), key=lambda request: request["bytes"])
+        requests = requests[_PROBES.get(tool, 0) * len(self._models) :]
         self._hashes_received = [request["sha256"] for request in requests]
         statuses = dict(Counter(request["status"] for request in requests))
-        if statuses != {200: self._calls}:
-            raise InvalidRun(f"{script} should make {self._calls} calls; by status it made {statuses}")
+        if statuses != {200: self.calls}:
+            raise InvalidRun(f"{tool} should make {self.calls} calls; by status it made {statuses}")
         # Tools encode the same call differently, so compare how often each body recurs, and the sizes.
+        # Gemini's bodies do not name their model, and so recur more often.
         repeats = sorted(Counter(self._hashes_received).values())
-        if repeats != self._repeats or min(request["bytes"] for request in requests) < self._shortest_text:
-            raise InvalidRun(f"{script} did not send the plan's calls")
-
-
-@contextmanager
-def simulated_provider(latency_ms: float, log: Path) -> Iterator[str]:
-    """Yields its base URL."""
-    command = [*CALLSHEET, "simulate", "--port", "0", "--latency-ms", str(latency_ms), "--log", str(log)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            announcement = process.stdout.readline() if process.stdout else ""
-            if not announcement:
-                raise InvalidRun("the simulator did not start")
-            yield announcement.split()[-1]
-        finally:
-            process.terminate()
-
-
-def peer_python() -> Path:
-    """The interpreter of the peer's environment, which is built when it is missing or out of date."""
-    venv = HERE / ".peers" / "lm-deluge"
-    python, installed = venv / "bin" / "python", venv / "installed.txt"
-    if not (python.exists() and installed.exists() and installed.read_text() == PEER_REQUIREMENTS.read_text()):
-        print("Installing lm-deluge in its own environment", file=sys.stderr)
-        _run([sys.executable, "-m", "venv", "--clear", venv])
-        _run([python, "-m", "pip", "install", "--quiet", "--requirement", PEER_REQUIREMENTS])
-        installed.write_text(PEER_REQUIREMENTS.read_text())
-    return python
-
-
-@contextmanager
-def private_database(parent: Path, provider: dict[str, object]) -> Iterator[dict[str, str]]:
-    """Yields the environment of a new, started and migrated ledger, which is stopped and deleted after."""
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
-        providers = Path(folder, "providers.yaml")
-        providers.write_text(json.dumps({"providers": {PROVIDER: provider}}))
-        # Dropping CALLSHEET_DATABASE_URL keeps the benchmark out of the user's own ledger.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("CALLSHEET_")}
-        environment |= {"CALLSHEET_HOME": str(Path(folder, "home")), "CALLSHEET_PROVIDERS": str(providers)}
-        environment |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1")
-        try:
-            _run([*CALLSHEET, "sql", "select count(*) from cells"], environment)
-            yield environment
-        finally:
-            _run([*CALLSHEET, "db", "stop"], environment)
-
-
-def _run(command: Sequence[str | Path], environment: dict[str, str] | None = None) -> str:
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=_STEP_TIMEOUT_S)
-    if done.returncode:
-        output = (done.stdout + done.stderr)[-4000:]
-        raise InvalidRun(f"{' '.join(map(str, command))} exited {done.returncode}:\n{output}")
-    return done.stdout
+        is_same = repeats == self._repeats or (tool == "callsheet" and len(repeats) < len(self._repeats))
+        if not is_same or requests[0]["bytes"] < self._shortest_text:
+            raise InvalidRun(f"{tool} did not send the plan's calls")

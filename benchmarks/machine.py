@@ -33,6 +33,10 @@ def allow_open_files(count: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
+def children(pid: int) -> list[int]:
+    return [int(each) for each in _read(f"/proc/{pid}/task/{pid}/children").split()]
+
+
 def _file_system(folder: Path) -> str:
     kinds = {Path(line.split()[1]): line.split()[2] for line in _read("/proc/mounts").splitlines()}
     folder = folder.resolve()

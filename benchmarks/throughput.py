@@ -1,6 +1,6 @@
-"""Time Callsheet, lm-deluge and a bare aiohttp client on the same calls to one simulated provider.
+"""Time Callsheet, its peers and a bare aiohttp client on the same calls to one simulated provider.
 
-Exits 1 if Callsheet is less than twice as fast as lm-deluge at its best, and 2 if a run is not valid.
+Exits 1 if Callsheet misses a target, and 2 if a run is not valid.
 """
 
 import argparse
@@ -11,111 +11,98 @@ from statistics import median
 from typing import NamedTuple
 
 import machine
-from harness import PEER_REQUIREMENTS, Harness, InvalidRun, Timing, peer_python, simulated_provider
-from workload import write_plan
+import peers
+from harness import VARIANTS, Harness, Timing
+from processes import InvalidRun, simulated_provider
+from workload import WORKLOADS, write_plan
 
-TARGET_RATIO = 2
-TOOLS = {
-    "callsheet": Harness.time_callsheet,
-    "lm-deluge": Harness.time_lm_deluge,
-    "aiohttp": Harness.time_aiohttp,
-}
+LATENCY_MS = 50
+IN_FLIGHT = 512
+PEERS = {"lm-deluge": (128, 256, 512), "curator": (256,), "litellm": (256,), "inspect": (256,)}
+SLOW_PEERS = ("curator", "litellm", "inspect")
+TOOLS = ("callsheet", *VARIANTS, "aiohttp", *PEERS)
+TARGET_RATIOS = {"headline": 3, "short": 2, "unshared": 2, "long": 2}
+TARGET_SHARE_OF_VARIANTS = 0.8
 
 
 class Entrant(NamedTuple):
     tool: str
     concurrency: int
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
+    calls: int
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     option = parser.add_argument
-    option("--calls", type=positive, default=15_792, help="calls in a run")
-    option("--texts", type=positive, default=720, help="distinct texts")
-    option("--text-bytes", type=positive, default=16_384, help="size of each text")
-    option("--latency-ms", type=float, default=50, help="how long a reply takes")
-    option("--concurrency", type=positive, default=512, help="calls in flight")
-    option("--peer-concurrency", type=positive, nargs="+", default=[128, 256, 512], help="the best counts")
-    option("--runs", type=positive, default=3, help="runs of each tool; the median counts")
-    option("--tools", nargs="+", choices=TOOLS, default=list(TOOLS), help="what to time")
+    option("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="what to send")
+    option("--tools", nargs="+", choices=TOOLS, default=list(TOOLS), help="what to time; variants on the headline only")
+    option("--runs", type=int, default=3, help="runs of each tool; the median counts")
+    option("--shrink", type=int, default=1, help="divide each workload by this")
+    option("--shrink-slow", type=int, default=16, help=f"and by this too for {', '.join(SLOW_PEERS)}")
     return parser.parse_args()
 
 
-def measure(options: argparse.Namespace, folder: Path) -> dict[Entrant, list[Timing]]:
-    timings: dict[Entrant, list[Timing]] = {
-        Entrant(tool, concurrency): []
-        for tool in options.tools
-        for concurrency in (options.peer_concurrency if tool == "lm-deluge" else [options.concurrency])
-    }
-    plan, log = folder / "plan.ndjson", folder / "requests.ndjson"
-    write_plan(plan, calls=options.calls, texts=options.texts, text_bytes=options.text_bytes)
-    machine.allow_open_files(2 * max(entrant.concurrency for entrant in timings) + 256)
-    if "lm-deluge" in options.tools:
-        peer_python()
-    with simulated_provider(options.latency_ms, log) as base_url:
-        harness = Harness(plan, base_url, log)
+def measure(workload: str, options: argparse.Namespace, folder: Path) -> dict[Entrant, list[Timing]]:
+    tools = [tool for tool in options.tools if workload == "headline" or tool not in VARIANTS]
+    timings: dict[Entrant, list[Timing]] = {}
+    with simulated_provider(LATENCY_MS, log := folder / "requests.ndjson") as base_url:
+        harnesses, (calls, texts, text_bytes) = [], WORKLOADS[workload]
+        for shrink in options.shrink, options.shrink * options.shrink_slow:
+            plan = folder / f"plan-{shrink}.ndjson"
+            write_plan(plan, calls=calls // shrink, texts=texts // shrink, text_bytes=text_bytes)
+            harnesses.append(Harness(plan, base_url, log))
         # The tools take turns, so a busy spell on the machine does not fall on one of them alone.
         for run in range(1, options.runs + 1):
-            for (tool, concurrency), runs in timings.items():
-                runs.append(TOOLS[tool](harness, concurrency))
-                print(f"run {run}: {tool} at {concurrency}: {runs[-1].in_process_s:.2f} s", file=sys.stderr)
+            for tool in tools:
+                harness = harnesses[tool in SLOW_PEERS]
+                for concurrency in PEERS.get(tool, [IN_FLIGHT]):
+                    timing = harness.time(tool, concurrency)
+                    timings.setdefault(Entrant(tool, concurrency, harness.calls), []).append(timing)
+                    print(f"{workload} {run}: {tool} at {concurrency}: {timing.in_process_s:.2f} s", file=sys.stderr)
     return timings
 
 
-def medians(runs: list[Timing]) -> Timing:
-    return Timing(median(run.in_process_s for run in runs), median(run.whole_process_s for run in runs))
-
-
-def print_table(timings: dict[Entrant, list[Timing]], calls: int) -> None:
-    print("| tool      | in flight | in process, s |      range, s | calls/s | whole process, s |")
-    print("|-----------|----------:|--------------:|--------------:|--------:|-----------------:|")
-    for (tool, concurrency), runs in timings.items():
-        in_process_s, whole_process_s = medians(runs)
+def report(workload: str, timings: dict[Entrant, list[Timing]]) -> bool:
+    """True if the targets are met."""
+    print("\n{}: {:,} calls over {:,} texts of {:,} bytes\n".format(workload, *WORKLOADS[workload]))
+    print("| tool             | in flight |  calls | in process, s |      range, s | calls/s | whole process, s |")
+    print("|------------------|----------:|-------:|--------------:|--------------:|--------:|-----------------:|")
+    rates: dict[str, float] = {}
+    for (tool, concurrency, calls), runs in timings.items():
+        in_process_s, whole_process_s = map(median, zip(*runs, strict=True))
+        rates[tool] = max(rates.get(tool, 0), calls / in_process_s)
         spread = f"{min(runs).in_process_s:.2f}-{max(runs).in_process_s:.2f}"
         print(
-            f"| {tool:9} | {concurrency:9} | {in_process_s:13.2f} | {spread:>13} "
+            f"| {tool:16} | {concurrency:9} | {calls:6,} | {in_process_s:13.2f} | {spread:>13} "
             f"| {calls / in_process_s:7,.0f} | {whole_process_s:16.2f} |"
         )
-
-
-def meets_target(timings: dict[Entrant, list[Timing]]) -> bool:
-    ours, peers = (
-        [medians(runs) for entrant, runs in timings.items() if entrant.tool == tool]
-        for tool in ("callsheet", "lm-deluge")
-    )
-    ratio = min(peer.in_process_s for peer in peers) / ours[0].in_process_s
-    whole_ratio = min(peer.whole_process_s for peer in peers) / ours[0].whole_process_s
-    print(
-        f"\nCallsheet is {ratio:.2f}x as fast as {PEER_REQUIREMENTS.read_text().split()[0]} at its best "
-        f"(target {TARGET_RATIO}x); {whole_ratio:.2f}x by whole process."
-    )
-    return ratio >= TARGET_RATIO
+    if not (ours := rates.get("callsheet")):
+        return True
+    print()
+    met = [rates[each] >= TARGET_SHARE_OF_VARIANTS * ours for each in rates if each in VARIANTS and each != "batch"]
+    if fastest := max(rates.keys() & PEERS, key=rates.__getitem__, default=None):
+        ratio, target = ours / rates[fastest], TARGET_RATIOS[workload]
+        print(f"Callsheet is {ratio:.2f}x as fast as {peers.version(fastest)} at its best (target {target}x).")
+        met.append(ratio >= target)
+    if "aiohttp" in rates:
+        print(f"It reaches {ours / rates['aiohttp']:.0%} of the bare client's rate.", flush=True)
+    return all(met)
 
 
 def main() -> int:
-    options = parse_options()
+    options, met = parse_options(), []
+    machine.allow_open_files(4 * IN_FLIGHT)
     try:
         if (disk := machine.folder_on_disk()) is None:
             raise InvalidRun("temporary files are held in memory here; set TMPDIR to a folder on a disk")
-        with tempfile.TemporaryDirectory(prefix="callsheet-", dir=disk) as folder:
-            timings = measure(options, Path(folder))
-    except (InvalidRun, ValueError) as problem:
+        print(f"{machine.describe(disk)}; {LATENCY_MS} ms replies; median of {options.runs}")
+        for workload in options.workloads:
+            with tempfile.TemporaryDirectory(prefix="callsheet-", dir=disk) as folder:
+                met.append(report(workload, measure(workload, options, Path(folder))))
+    except InvalidRun as problem:
         print(f"Error: {problem}", file=sys.stderr)
         return 2
-    print(
-        f"\n{options.calls:,} calls over {options.texts:,} texts of {options.text_bytes:,} bytes, "
-        f"{options.latency_ms:g} ms replies, median of {options.runs}\n{machine.describe(disk)}\n"
-    )
-    print_table(timings, options.calls)
-    if {"callsheet", "lm-deluge"} <= set(options.tools):
-        return 0 if meets_target(timings) else 1
-    return 0
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -8,16 +8,15 @@ import aiohttp
 import msgspec
 import uvloop
 from timing import Job, read_job, report
-from workload import MAX_OUTPUT_TOKENS, SCHEMA, Call, messages, read_calls
+from workload import MAX_OUTPUT_TOKENS, RESPONSE_FORMAT, Call, messages, read_calls
 
 
 def encode(call: Call) -> bytes:
-    json_schema = {"name": "answer", "strict": True, "schema": SCHEMA}
     body = {
         "model": call.model,
         "messages": messages(call.user_message),
         "max_completion_tokens": MAX_OUTPUT_TOKENS,
-        "response_format": {"type": "json_schema", "json_schema": json_schema},
+        "response_format": RESPONSE_FORMAT,
     }
     return msgspec.json.encode(body)
 

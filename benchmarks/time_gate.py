@@ -6,7 +6,6 @@ The time added is that of the whole request less the provider's fixed latency. E
 import json
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ from typing import NamedTuple
 
 import httpx
 import machine
-from harness import CALLSHEET, InvalidRun, private_database, simulated_provider
+from processes import InvalidRun, Service, private_database, serving, simulated_provider
 from workload import PROVIDER, write_plan
 
 DECISIONS = 40
@@ -40,18 +39,13 @@ SCENES = {
 
 
 @contextmanager
-def service(scene: Scene, folder: Path) -> Iterator[httpx.Client]:
+def service(scene: Scene, folder: Path) -> Iterator[Service]:
     with (
         simulated_provider(scene.latency_ms, Path("/dev/null")) as base_url,
         private_database(folder, {"protocol": "openai-chat", "base_url": base_url, **scene.limits}) as environment,
-        subprocess.Popen([*CALLSHEET, "serve", "--port", "0"], env=environment, stdout=subprocess.PIPE) as process,
+        serving(environment) as client,
     ):
-        try:
-            url = process.stdout.readline().split()[-1].decode()
-            with httpx.Client(base_url=url, timeout=600, trust_env=False) as client:
-                yield client
-        finally:
-            process.terminate()
+        yield client
 
 
 def added_ms(client: httpx.Client, scene: Scene, number: int) -> float:
@@ -81,8 +75,7 @@ def measure(scene: Scene, folder: Path) -> tuple[list[float], float]:
         added_ms(client, scene, -1)  # the worker has started when this returns
         if scene.bulk_calls:
             write_plan(plan := folder / "plan.ndjson", calls=scene.bulk_calls, texts=720, text_bytes=16_000)
-            headers = {"content-type": "application/x-ndjson"}
-            client.post("/plans", content=plan.read_bytes(), headers=headers).raise_for_status()
+            client.post_plan(plan)
             time.sleep(2)
         dice, timings = random.Random(0), []
         started, before = time.perf_counter(), bulk_accepted()

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import machine
-from harness import CALLSHEET, simulated_provider
+from processes import CALLSHEET, simulated_provider
 from workload import PROVIDER, write_plan
 
 CELLS_AN_ITEM = 20

@@ -1,4 +1,4 @@
-"""The calls that every tool makes, as a Callsheet plan. Standard library only: the peer reads it too."""
+"""The calls that every tool makes, as a Callsheet plan. Standard library only: the peers read it too."""
 
 import json
 import random
@@ -21,6 +21,15 @@ SCHEMA = {
     "additionalProperties": False,
 }
 
+RESPONSE_FORMAT = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": SCHEMA}}
+# Calls, distinct texts, and the bytes of each.
+WORKLOADS = {
+    "headline": (15_792, 720, 16_384),
+    "short": (15_792, 720, 200),
+    "unshared": (15_792, 15_792, 16_384),
+    "long": (2_000, 2_000, 204_800),
+}
+
 _MAX_MODELS = 4
 _CODE_LINES = (
     "def {0}_{1}({2}, {3}=None):",
@@ -40,9 +49,7 @@ class Call(NamedTuple):
 
 def write_plan(path: Path, *, calls: int, texts: int, text_bytes: int, max_models: int = _MAX_MODELS) -> None:
     """A matched experiment of exactly `calls` cells: arms over every text, then repeats of some texts."""
-    if calls < 2 * texts:
-        raise ValueError("--calls must be at least twice --texts, so that two arms can be contrasted")
-    models = [f"model-{number + 1}" for number in range(min(max_models, calls // (2 * texts)))]
+    models = [f"model-{number + 1}" for number in range(min(max_models, calls // (2 * texts)) or 1)]
     whole_arms, rest = divmod(calls, len(models) * texts)
     repeated_texts, odd_calls = divmod(rest, len(models))
     arms: dict[str, Any] = {
