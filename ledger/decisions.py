@@ -13,10 +13,10 @@ SQL = statements("gate")
 POLL_S = 0.008
 
 
-async def read_calls(database: Database, plan: str) -> list[asyncpg.Record]:
+async def read_calls(database: Database, plan: str, simulated_marker: bytes) -> list[asyncpg.Record]:
     """Nothing if there is no such plan."""
     async with database.worker_transaction() as connection:
-        return await connection.fetch(SQL["calls"], plan)
+        return await connection.fetch(SQL["calls"], plan, simulated_marker)
 
 
 class Endings:

@@ -158,6 +158,7 @@ async def test_scores_from_another_address_are_not_reused_and_another_model_is_n
     await lab.provider(script=lambda _: completion('{"failure_probability": 1, "rationale": ""}', model="other"))
     decision = await ask(lab)
     assert decision.action == "REJECT"
+    assert "The scores are simulated: no model saw this patch." in decision.notices
     assert sum("answer came from 'other'" in notice for notice in decision.notices) == 2
 
 

@@ -21,7 +21,7 @@ LATERAL (SELECT id, name, model FROM ledger.lanes WHERE plan_id = plans.id OFFSE
 LATERAL (SELECT id FROM ledger.cells WHERE lane_id = lane.id OFFSET 0) AS cell
 LEFT JOIN LATERAL (
     SELECT attempt_id, provider, started_at, finished_at, outcome, error, request_sha256, served_model, input_tokens,
-           output_tokens, cost_usd, reserved_usd
+           output_tokens, cost_usd, reserved_usd, coalesce(position($2::bytea IN response_body) > 0, false) AS is_simulated
     FROM public.attempts WHERE cell_id = cell.id OFFSET 0
 ) AS attempt ON true
 LEFT JOIN LATERAL (

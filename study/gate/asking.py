@@ -10,6 +10,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
+from callsheet.analysis.views import SIMULATED_MARKER
 from callsheet.ledger import control
 from callsheet.ledger.courtesy import URGENT
 from callsheet.ledger.database import Database, LedgerUnavailable, NotFound
@@ -126,7 +127,7 @@ class Asker:
         return answers
 
     async def _read(self, name: str, known: set[int] | None) -> Answers:
-        rows = await read_calls(self._database, name)
+        rows = await read_calls(self._database, name, SIMULATED_MARKER)
         attempts = [
             Attempt(**row, plan=name, is_new=known is not None and row["attempt_id"] not in known)
             for row in rows

@@ -60,7 +60,12 @@ class Gate:
             false_accept_cost=policy.false_accept_cost,
             false_reject_cost=policy.false_reject_cost,
             base_rate=policy.base_rate,
-            notices=[*_record_notices(record), *pipeline_notices(pipeline), *_drift(pipeline, attempts), *notices],
+            notices=[
+                *_record_notices(record),
+                *pipeline_notices(pipeline),
+                *_source_notices(pipeline, attempts),
+                *notices,
+            ],
             held_out=record,
             pipeline=PipelineUsed(name=pipeline.name, version=frozen.version, sha256=frozen.sha256),
             candidates=[_verdict(each, policy) for each in scored],
@@ -198,9 +203,11 @@ def _record_notices(record: Record) -> list[str]:
     return []
 
 
-def _drift(pipeline: Pipeline, attempts: Iterable[Attempt]) -> list[str]:
+def _source_notices(pipeline: Pipeline, attempts: Iterable[Attempt]) -> list[str]:
     notices = {}
     for each in attempts:
+        if each.is_simulated:
+            notices["simulated"] = "The scores are simulated: no model saw this patch."
         fitted = getattr(pipeline, each.role).served_models
         if each.outcome == "accepted" and fitted and each.served_model and each.served_model not in fitted:
             notices[each.role] = (

@@ -74,6 +74,7 @@ class Attempt(BaseModel):
     output_tokens: int | None
     cost_usd: Decimal | None
     reserved_usd: Decimal | None
+    is_simulated: bool
     is_new: bool  # false if it was in the ledger before this question
 
 

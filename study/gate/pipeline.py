@@ -32,6 +32,12 @@ Ascending = Annotated[list[Probability], Field(min_length=1), AfterValidator(sor
 Fields = dict[str, str]
 
 
+def _check_name(name: str) -> str:
+    if not PLAN_NAME.fullmatch(name) or name.lower().endswith(".json"):
+        raise ValueError("must be a name that a plan could have, and not end in .json")
+    return name
+
+
 def _filled(template: str, values: Fields) -> str:
     return "".join(
         values[part.name] if isinstance(part, Slot) else str(part) for part in Template.parse(template).parts
@@ -86,7 +92,7 @@ class Specimen(Part):
 class Pipeline(Part):
     format: Literal["callsheet-pipeline"]
     format_version: Literal[1]
-    name: Annotated[str, Field(pattern=f"^{PLAN_NAME.pattern}$")]
+    name: Annotated[str, AfterValidator(_check_name)]
     study: str
     is_simulated: bool
     notices: list[str]
@@ -175,8 +181,8 @@ def open_pipeline(document: bytes, place: str) -> Pipeline:
         is_faithful = False
     if not is_faithful:
         cause = (
-            "its prompts or models are not those that it was fitted on, so its coefficients do not apply; "
-            "restore the file, or run a study with the new ones and fit that"
+            "its prompts or models are not those that it was fitted on, so its coefficients do not apply; restore the "
+            "file (even its keys' order is sent, so no formatter may sort them), or run a new study and fit that"
         )
         raise BadInput([Problem(place, cause)])
     return pipeline
