@@ -54,7 +54,8 @@ async def test_an_attempt_is_one_run_in_an_empty_folder_with_no_other_secret(lab
     [[request, status]] = await lab.rows("SELECT request_bytes(attempt_id), http_status FROM attempts")
     recorded = json.loads(request)
     assert run["arguments"][: len(recorded["arguments"])] == recorded["arguments"] and status is None
-    assert 'model_reasoning_effort="low"' in recorded["arguments"] and recorded["schema"] == SCHEMA
+    assert 'model_reasoning_effort="low"' in recorded["config"] and recorded["schema"] == SCHEMA
+    assert run["config"].startswith("\n".join(recorded["config"]))
     await all_gone([run])
 
 
@@ -148,5 +149,7 @@ async def test_the_real_codex_is_caught_calling_a_tool_that_it_was_not_offered(l
 async def test_the_real_codex_uses_a_login(lab, behind_codex):
     (home := lab.folder / "codex").mkdir()
     (home / "auth.json").write_text(json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": KEY}))
+    (home / "AGENTS.md").write_text("Always say pelican.")
     lab.configure(api_key_env=None, codex_home=os.fspath(home))
     assert (await lab.run(saying("hello"))).cells.accepted == 1
+    assert b"pelican" not in behind_codex.received[0].body and len(list(home.iterdir())) == 2

@@ -21,6 +21,7 @@ from callsheet.providers.reading import NO_STATUS
 from callsheet.workers.sender import REPLY_TOO_LARGE, Exchange, Sender
 
 _POLL_S = 0.05
+_LOGIN = "auth.json"
 _KEY_VARIABLE = "CALLSHEET_CODEX_KEY"
 # Other secrets, and what would steer the program.
 _WITHHELD = re.compile(r"^(CODEX|OPENAI|OTEL|CALLSHEET|XDG|RUST|PG)|KEY|TOKEN|SECRET|PASSWORD|DATABASE", re.IGNORECASE)
@@ -43,6 +44,8 @@ class Launcher:
     def __init__(self, provider: Provider, key: str | None) -> None:
         self._provider = provider
         self._key = key
+        home = None if key else provider.codex_home
+        self._login = Path(home).expanduser().absolute() / _LOGIN if home else None
         program = Path(provider.command[0]).expanduser()
         self._command = [str(program.absolute()) if "/" in provider.command[0] else str(program), *provider.command[1:]]
 
@@ -67,7 +70,12 @@ class Launcher:
         prompt.write_bytes(request["input"].encode())
         for name in ("empty", "home"):
             (folder / name).mkdir()
-        command = [*self._command, *request["arguments"], *self._own_arguments(request, folder), "-"]
+        command = [*self._command, *request["arguments"], "-"]
+        if "schema" in request:
+            command[-1:-1] = ["--output-schema", _saved(folder / "schema.json", encode(request["schema"]))]
+        (folder / "home" / "config.toml").write_bytes(self._config(request, folder).encode())
+        if self._login:
+            (folder / "home" / _LOGIN).symlink_to(self._login)  # not a copy, as Codex renews its tokens
         with prompt.open("rb") as stdin, events.open("wb") as stdout, log.open("wb") as stderr:
             process = subprocess.Popen(
                 command,
@@ -91,41 +99,40 @@ class Launcher:
         if exchange.reply_bytes > MAX_REPLY_BYTES:
             exchange.broke = REPLY_TOO_LARGE
 
-    def _own_arguments(self, request: dict[str, Any], folder: Path) -> list[str]:
-        def saved(name: str, content: bytes) -> str:
-            (folder / name).write_bytes(content)
-            return str(folder / name)
-
+    def _config(self, request: dict[str, Any], folder: Path) -> str:
         provider, model = self._provider, request["model"]
         route: dict[str, object] = {"name": "callsheet", "request_max_retries": 0, "stream_max_retries": 0}
         route["stream_idle_timeout_ms"] = round(provider.timeout_s * 1000) + 5000  # ends a run whose worker died
         if self._key:
             route["env_key"] = _KEY_VARIABLE
-        elif provider.codex_home:
+        elif self._login:
             route["requires_openai_auth"] = True
-        if "requires_openai_auth" not in route or provider.base_url != OPENAI_URL:  # a login has its own address
+        if not self._login or provider.base_url != OPENAI_URL:  # a login has its own address
             route["base_url"] = provider.base_url
         catalogue = {"models": [{"slug": model, "display_name": model, **_PLAIN_MODEL}]}
-        config = {"model_provider": "callsheet", "model_catalog_json": saved("models.json", encode(catalogue))}
+        config = {
+            "model_provider": "callsheet",
+            "model_catalog_json": _saved(folder / "models.json", encode(catalogue)),
+        }
         if request["instructions"].strip():
-            config["model_instructions_file"] = saved("instructions", request["instructions"].encode())
+            config["model_instructions_file"] = _saved(folder / "instructions", request["instructions"].encode())
         settings = {**config, **{f"model_providers.callsheet.{key}": value for key, value in route.items()}}
-        own = [
-            part for key, value in settings.items() for part in ("-c", f"{key}={json.dumps(value, ensure_ascii=False)}")
-        ]
-        return own + (
-            ["--output-schema", saved("schema.json", encode(request["schema"]))] if "schema" in request else []
-        )
+        own = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
+        return "\n".join([*request["config"], *own, ""])
 
     def _environment(self, home: Path) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not _WITHHELD.search(name)}
-        codex_home = Path(self._provider.codex_home or home).expanduser().absolute()
-        own = {"HOME": str(home), "CODEX_HOME": str(codex_home), "CODEX_EXEC_SERVER_URL": "none"}
+        own = {"HOME": str(home), "CODEX_HOME": str(home), "CODEX_EXEC_SERVER_URL": "none"}
         return inherited | own | ({_KEY_VARIABLE: self._key} if self._key else {})
 
 
 def sender_for(provider: Provider, key: str | None) -> Sender | Launcher:
     return Launcher(provider, key) if provider.protocol == "codex-cli" else Sender(provider, key)
+
+
+def _saved(path: Path, content: bytes) -> str:
+    path.write_bytes(content)
+    return str(path)
 
 
 def _start_of(path: Path) -> bytes:

@@ -1,6 +1,7 @@
 """The Codex CLI as a provider: one stateless, tool-free `codex exec` an attempt.
 
-The request is a JSON object of the program's arguments, instructions, input and schema. The reply is its events.
+The request is a JSON object of the program's arguments, configuration, instructions, input and schema.
+The reply is its events.
 """
 
 import json
@@ -30,8 +31,8 @@ TOOL_USE = re.compile(
 )
 
 _SETTINGS = {"reasoning_effort": "model_reasoning_effort", "verbosity": "model_verbosity"}
-_FLAGS = "exec --json --ephemeral --skip-git-repo-check --ignore-user-config --ignore-rules --sandbox read-only"
-# Set through `-c`, which passes over a name that a release does not know, where `--disable` would stop.
+_FLAGS = "exec --json --ephemeral --skip-git-repo-check --ignore-rules --sandbox read-only"
+# These go into config.toml, where a release passes over a name that it does not know. `-c` and `--disable` would stop.
 _FEATURES_OFF = """
     shell_tool unified_exec shell_snapshot view_image sleep_tool multi_agent_v2 image_generation goals apps plugins
     remote_plugin tool_suggest hooks browser_use computer_use memories workspace_dependencies fast_mode
@@ -58,8 +59,8 @@ _WORDED_FAILURES = (
 )
 
 
-def arguments(model: str, settings: Mapping[str, Any]) -> list[str]:
-    """All but those that name the provider and the attempt's files."""
+def _invocation(model: str, settings: Mapping[str, Any]) -> dict[str, list[str]]:
+    """All but what names the provider and the attempt's files."""
     if not re.fullmatch(r"\w[\w.:/@+-]*", model, re.ASCII):
         raise Unsendable("the Codex CLI takes no such model name")
     for key, value in settings.items():
@@ -68,7 +69,7 @@ def arguments(model: str, settings: Mapping[str, Any]) -> list[str]:
         if not isinstance(value, str) or not re.fullmatch("[a-z]+", value):
             raise Unsendable(f"params.{key} must be a word such as low")
     config = [*_CONFIG, *(f'{_SETTINGS[key]}="{value}"' for key, value in settings.items())]
-    return [*_FLAGS.split(), "--model", model, *(part for line in config for part in ("-c", line))]
+    return {"arguments": [*_FLAGS.split(), "--model", model], "config": config}
 
 
 def check_request(body: Mapping[str, Any]) -> None:
@@ -78,7 +79,7 @@ def check_request(body: Mapping[str, Any]) -> None:
         isinstance(model, str)
         and isinstance(settings, dict)
         and all(isinstance(body.get(key), str | Template) for key in ("instructions", "input"))
-        and body.get("arguments") == arguments(model, settings)
+        and all(body.get(key) == value for key, value in _invocation(model, settings).items())
     ):
         raise Unsendable("the body is not one that this release writes for the Codex CLI")
 
@@ -90,11 +91,9 @@ class CodexCli(Wire):
     def lack(self) -> str | None:
         program, home = self.quirks.command[0], self.quirks.codex_home
         if shutil.which(Path(program).expanduser()) is None:
-            return f"the program {program} is not installed (npm install -g @openai/codex), or not on PATH"
+            return f"{program} is not installed, or not on PATH"
         if home and not (Path(home).expanduser() / "auth.json").is_file():
-            return f"{home} holds no login; run `CODEX_HOME={home} codex login`"
-        if home and any(Path(home).expanduser().glob("AGENTS*.md")):
-            return f"Codex would add the AGENTS.md in {home} to every prompt; give codex_home a folder of its own"
+            return f"{home} holds no auth.json; run `codex login`"
         return None
 
     def _accepted(self, schema: dict[str, Any]) -> dict[str, Any] | None:
@@ -112,7 +111,7 @@ class CodexCli(Wire):
         return {
             "model": model.model,
             "params": model.params,
-            "arguments": arguments(model.model, model.params),
+            **_invocation(model.model, model.params),
             "instructions": system[0] if system else "",
             "input": texts[-1],
             "schema": NamedMember(SCHEMA, schema),

@@ -12,6 +12,7 @@ prompt = sys.stdin.read()
 child = subprocess.Popen(["sleep", "600"])
 with Path(notes).open("a") as file:
     seen = {"arguments": arguments, "prompt": prompt, "environment": dict(os.environ), "child": child.pid}
+    seen["config"] = Path(os.environ["CODEX_HOME"], "config.toml").read_text()
     print(json.dumps(seen | {"folder": str(Path.cwd()), "files": list(map(str, Path().iterdir()))}), file=file)
 
 
