@@ -50,7 +50,7 @@ class Harness:
             return self._time_callsheet(tool, concurrency)
         python = sys.executable if tool == "aiohttp" else peers.python_of(tool)
         with tempfile.TemporaryDirectory(dir=self._plan.parent) as home:
-            return self._time(python, tool, self._plan, concurrency, peers.environment(Path(home)))
+            return self._time(python, tool, self._plan, concurrency, peers.environment(tool, Path(home)))
 
     def _time_callsheet(self, variant: str, concurrency: int) -> Timing:
         provider = {"protocol": "openai-chat", "base_url": self._base_url, "concurrency": concurrency}

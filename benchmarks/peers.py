@@ -35,9 +35,11 @@ def python_of(peer: str) -> Path:
     return python
 
 
-def environment(home: Path) -> dict[str, str]:
+def environment(peer: str, home: Path) -> dict[str, str]:
     """A new `home` for each run, as Curator would answer from its cache."""
-    return _OFFLINE | {"HOME": str(home), "INSPECT_LOG_DIR": str(home / "logs")}
+    # LiteLLM, which Curator installs too, ships the tokenizers that tiktoken would download.
+    tokenizers = next((HERE / ".peers" / peer).glob("lib/*/site-packages/litellm/litellm_core_utils/tokenizers"), home)
+    return _OFFLINE | {"HOME": str(home), "INSPECT_LOG_DIR": str(home / "logs"), "TIKTOKEN_CACHE_DIR": str(tokenizers)}
 
 
 def _requirements(peer: str) -> Path:

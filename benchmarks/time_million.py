@@ -17,7 +17,7 @@ import machine
 from processes import CALLSHEET, Service, private_database, query, run, serving, simulated_provider, usage
 from workload import write_plan
 
-ROUTES = ("/plans/throughput", "/metrics", "/plans", "/providers", "/")
+ROUTES = ("/plans/throughput", "/metrics", "/plans", "/fleet", "/")
 COMPARE = ["analyze", "compare", "throughput", "--arms", "cost-1", "cost-2", "--field", "failure_probability"]
 TENTHS = """
 select count(*) / date_part('epoch', max(finished_at) - min(finished_at)) as rate
