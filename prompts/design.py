@@ -83,7 +83,7 @@ def resolve(header: dict[str, Any], providers: Collection[str], problems: Proble
     for name, model in models.items():
         if model and model.provider not in providers:
             cause = not_defined("provider", model.provider, providers)
-            problems.add(f"models.{name}", cause if providers else f"{cause}; add it to the providers file")
+            problems.add(f"models.{name}", cause if cause.endswith("?") else f"{cause}; add it to the providers file")
             models[name] = None
 
     crossing = Crossing(prompts, problems)

@@ -34,6 +34,8 @@ _TOO_LONG = _any_of(
     "context.(length|size|window|limit)|request.too.large|string_above_max_length|(prompt|input) is too long",
     "maximum (prompt|model) length|input token count|too large for model|tokens_limit_reached|payload size",
 )
+# These quote the request, in which any word can stand.
+_SHARED_SETTING = _any_of("invalid.(json.)?schema|(unknown|unsupported).(parameter|name)|extra_forbidden")
 _RETRY_IN = re.compile(r"retry in (\d{1,7}(?:\.\d{1,12})?)(m?s)")
 # What the Responses protocol, which gives words for codes, means by those that are not the server's fault.
 _STATUS_OF_CODE = {"rate_limit_exceeded": 429, "insufficient_quota": 429}
@@ -66,7 +68,7 @@ def is_unbilled(status: int) -> bool:
 
 
 def _sorted(status: int, said: str, wait_s: float | None, should_retry: bool | None) -> Result:
-    is_refusal = 400 <= status < 500
+    is_refusal = 400 <= status < 500 and status != 422  # which echoes the prompt
     if _ACCOUNT.search(said) and (is_refusal or "insufficient_quota" in said):
         return Result(Outcome.ACCOUNT_ERROR)
     if (
@@ -89,7 +91,7 @@ def _sorted(status: int, said: str, wait_s: float | None, should_retry: bool | N
 
 
 def _concerns_one_item(said: str) -> bool:
-    return bool(_TOO_LONG.search(said) or _FILTERED.search(said))
+    return bool(_TOO_LONG.search(said) or _FILTERED.search(said)) and not _SHARED_SETTING.search(said)
 
 
 def _status_within(code: str, said: str) -> int | None:

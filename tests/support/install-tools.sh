@@ -27,3 +27,9 @@ if ! command -v schemathesis > /dev/null; then
     "$1-schemathesis/bin/pip" install --quiet schemathesis==4.32.5
     ln -sf "$1-schemathesis/bin/schemathesis" "$1/bin/"
 fi
+
+if ! command -v codex > /dev/null; then
+    command -v npm > /dev/null || { echo "Install Node.js and npm first." >&2; exit 1; }
+    npm install --silent --prefix "$1-codex" @openai/codex@0.177.4
+    ln -sf "$1-codex/node_modules/.bin/codex" "$1/bin/"
+fi
