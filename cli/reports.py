@@ -47,6 +47,8 @@ def show_headline(status: PlanStatus, state: str | None = None) -> None:
     parts = [f"{status.cells.accepted:,} of {count(status.planned, 'cell')} accepted"]
     parts += [f"{cells:,} {name}" for name, cells in status.cells if cells and name != "accepted"]
     show(f"Plan {status.name} is {state or status.state}: {', '.join(parts)}.")
+    if status.origin == "imported":
+        show("Its answers were imported, so it has no requests.")
     if status.paused_reason:
         show(f"Reason: {status.paused_reason}")
     if status.open_batches:
@@ -85,7 +87,8 @@ def show_failures(status: PlanStatus, failures: Sequence[Failure]) -> None:
         show(f"    e.g. item {each.example_item}: {' '.join((each.example_error or '').split())}")
     if others := failures[_MAX_FAILURES_SHOWN:]:
         show(f"  and {sum(each.cells for each in others):,} more; the `cells` view has every error")
-    show(f"`callsheet retry {status.name}` gives them a new allowance.")
+    if status.origin != "imported":
+        show(f"`callsheet retry {status.name}` gives them a new allowance.")
 
 
 def show_plans(plans: Sequence[PlanStatus]) -> None:

@@ -35,9 +35,12 @@ def test_every_statistic_and_interval_is_that_of_a_plain_slow_bootstrap():
 
 def test_pandas_and_the_order_of_rows_change_nothing():
     rows = without(simulated({"A": 0, "C": 0.02}, repeats=2, models=["m", "n"]), item=[3], arm=["C"])
-    expected = compare(rows, AC, "p").frame()
-    assert compare(rows.sample(fraction=1, shuffle=True, seed=1), None, "p").frame().equals(expected)
-    assert compare(rows.to_pandas().set_index(["model", "item"]), AC, "p").frame().equals(expected)
+    table = rows.to_pandas().set_index(["model", "item"]).assign(mixed=[1, "a"] * 240)
+    shuffled, narrow = rows.sample(fraction=1, shuffle=True, seed=1), rows.cast({"p": pl.Float32})
+    expected, *others = (
+        compare(each, AC, "p").frame().sort("model", "statistic") for each in (rows, table, shuffled, narrow)
+    )
+    assert [each.equals(expected) for each in others] == [True] * 3
 
 
 def test_a_missing_answer_drops_its_whole_pair_with_a_notice():

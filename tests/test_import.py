@@ -21,7 +21,7 @@ a,low,1,q1,yes,"{LONG}",0.10,1,a-1
 a,high,10,q1,yes,"{LONG}",0.30000000000000000001,0,a-2
 a,low,1,q2,no,short,0.5,1,a-1
 a,high,10,q2,,,NA,,
-b,low,1,q1,yes,"{LONG}",1,0,b-1
+b,low,1,q1, yes ,"{LONG}",1,0,b-1
 """
 MAPPING = Columns(item=["question"], model=["llm"], arm=["condition"], fields=["p"], served_model=["version"])
 

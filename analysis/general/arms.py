@@ -23,7 +23,7 @@ class Arm:
 
 
 def describe_arms(frame: pl.DataFrame, ignored: Iterable[str]) -> list[Arm]:
-    """In the order of an Enum column, or else by name. A label is a column that has one value in each arm."""
+    """In their Enum's order. A label is a column that has one value in each arm."""
     skipped = _OWN.union(ignored)
     columns = [
         name

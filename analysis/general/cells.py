@@ -48,7 +48,7 @@ def by_model(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
 
 
 def keyed(data: Frame, where: Where | None = None) -> pl.DataFrame:
-    """The frame with every column of KEY, models and arms as Enums."""
+    """The frame with every column of KEY, models and arms as Enums in the order in which they first appear."""
     frame = as_polars(data)
     if frame.is_empty():
         raise bad("data", "has no rows")
@@ -66,10 +66,8 @@ def keyed(data: Frame, where: Where | None = None) -> pl.DataFrame:
 def _ordered(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Enum):
         return column
-    names = column.unique()
-    return as_texts(column).cast(
-        pl.Enum(as_texts(names.sort() if names.dtype.is_numeric() else as_texts(names).sort()))
-    )
+    texts = as_texts(column)
+    return texts.cast(pl.Enum(texts.unique(maintain_order=True)))
 
 
 def prepare(

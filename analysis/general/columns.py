@@ -36,8 +36,20 @@ def as_polars(data: Frame) -> pl.DataFrame:
     if not hasattr(data, "reset_index"):
         raise TypeError(f"expected a Polars or pandas DataFrame, not {type(data).__name__}")
     table = data.reset_index(drop=not any(name and name not in data for name in data.index.names))
-    # An object column may mix types, which Arrow refuses.
-    return pl.from_pandas(table.astype({name: "string" for name, kind in table.dtypes.items() if kind == "object"}))
+    return pl.DataFrame([_from_pandas(column).alias(str(name)) for name, column in table.items()])
+
+
+def _from_pandas(column: "pd.Series") -> pl.Series:
+    try:
+        return pl.Series(column)
+    except (TypeError, ValueError):
+        # An object column may mix types, which Arrow refuses.
+        return pl.Series(column.astype("string"))
+
+
+def _as_floats(column: pl.Series) -> pl.Series:
+    """By way of their text where that matters, so that a 32-bit 0.1 stays 0.1."""
+    return (column.cast(pl.String) if column.dtype in (pl.Float32, pl.Decimal) else column).cast(pl.Float64)
 
 
 def plain_name(column: str) -> str:
@@ -63,8 +75,10 @@ def _first(frame: pl.DataFrame, candidates: list[str], kind: str, name: str) -> 
 
 def as_texts(column: pl.Series) -> pl.Series:
     """As `where` in a plan compares them. pandas turns whole numbers into floats when one is missing."""
-    if column.dtype.is_float() or column.dtype.is_decimal():
-        return column.cast(pl.Float64).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype.is_decimal():
+        return column.cast(pl.String).str.replace(r"\.0*$|(\.\d*[1-9])0+$", "${1}")
+    if column.dtype.is_float():
+        return _as_floats(column).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String)
 
 
@@ -114,7 +128,7 @@ def as_values(column: pl.Series, name: str, read_as: ReadAs | None, positive: ob
     if positive is not None:
         return as_events(column, name, positive).cast(pl.Float64), Kind.BINARY
     if read_as != "category" and column.dtype.is_numeric():
-        return _finite(column.cast(pl.Float64)), Kind.NUMBER
+        return _finite(_as_floats(column)), Kind.NUMBER
     texts = as_texts(column).str.strip_chars().replace("", None)
     if read_as == "category":
         return texts, Kind.CATEGORY

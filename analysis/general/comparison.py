@@ -29,7 +29,9 @@ def compare(
     """For each model, the second arm's `field` against the first's. An arm is a name, or LABEL=VALUE for a pool."""
     cells = prepare(data, field, cluster=cluster, where=where, read_as=read_as, positive=positive)
     pairing = Pairing(cells, arms, draws, seed)
-    report = Report(heading(pairing, field, positive), "pairs", cells.cluster_name, notices=pairing.notices)
+    report = Report(
+        heading(pairing, field, positive), "pairs", cells.cluster_name, notices=pairing.notices, arms=pairing.names
+    )
     by_model: dict[str, dict[str, Finding]] = {}
     for pairs in pairing:
         statistics = measure(pairing, pairs)

@@ -1,6 +1,7 @@
 """What an analysis found, as rows for programs and as text for people."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -35,8 +36,12 @@ class Finding:
     def text(self, style: str) -> str:
         if self.estimate is None:
             return "-"
-        bounds = "" if self.low is None or self.high is None else f" [{self.low:{style}}, {self.high:{style}}]"
-        return f"{self.estimate:{style}}{bounds}"
+        if self.low is None or self.high is None:
+            return f"{self.estimate:{style}}"
+        # A narrow interval gets the digits that tell its ends apart.
+        while self.high - self.low > 1e-9 and f"{self.low:{style}}" == f"{self.high:{style}}":
+            style = re.sub(r"\d+", lambda digits: str(int(digits[0]) + 1), style)
+        return f"{self.estimate:{style}} [{self.low:{style}}, {self.high:{style}}]"
 
 
 @dataclass(repr=False)
@@ -49,6 +54,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     sections: list[str] = field(default_factory=list)
+    arms: Sequence[str] = ()  # the two that are compared
     is_simulated: bool = False
 
     def add(self, model: str, values: Mapping[str, Value], count: int, **details: Any) -> dict[str, Finding]:
@@ -74,7 +80,8 @@ class Report:
     def rows(self) -> list[dict[str, Any]]:
         """What `--json` prints. Every row has every key."""
         blanks = dict.fromkeys(name for each in self.findings for name in each.details)
-        marks = {"simulated": True} if self.is_simulated else {}
+        marks: dict[str, Any] = dict(zip(("first", "second"), self.arms, strict=False))
+        marks |= {"simulated": True} if self.is_simulated else {}
         return [
             {"model": each.model, "statistic": each.statistic, "estimate": each.estimate, "low": each.low}
             | {"high": each.high, self.unit: each.count, "clusters": each.clusters, "method": each.method}

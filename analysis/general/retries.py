@@ -75,6 +75,8 @@ def _requests_of(cells: pl.DataFrame, requests: Frame) -> pl.DataFrame:
     if absent := [name for name in ("item", "number", "outcome") if name not in frame.columns]:
         raise bad("requests", f"needs the columns {listing(absent)}, as in the `attempts` view")
     if "latency_s" not in frame.columns and {"started_at", "finished_at"} <= set(frame.columns):
+        times = [name for name in ("started_at", "finished_at") if frame[name].dtype == pl.String]
+        frame = frame.with_columns(frame[name].str.to_datetime(time_zone="UTC") for name in times)
         frame = frame.with_columns(
             latency_s=(pl.col("finished_at") - pl.col("started_at")).dt.total_microseconds() / 1e6
         )
@@ -124,6 +126,7 @@ def _compare_first_attempts(report: Report, pairing: Pairing, title: str, *, has
     is_category = pairing.cells.kind is Kind.CATEGORY
     name, style = "flip_rate" if is_category else "difference", f"+{number_style(pairing.cells.rows['value'])}"
     report.notices += pairing.notices
+    report.arms = pairing.names
     retries, versions = [], []
     for pairs in pairing:
         statistics = _measure(pairing, pairs, name, has_requests=has_requests)

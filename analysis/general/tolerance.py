@@ -55,7 +55,7 @@ def invariance(
     cells = prepare(data, field, cluster=cluster, where=where, read_as=read_as, positive=positive)
     pairing = Pairing(cells, arms, draws, seed)
     title = f"{heading(pairing, field, positive)}, with a tolerance of {tolerance:g}"
-    report = Invariance(title, "pairs", cells.cluster_name, notices=pairing.notices)
+    report = Invariance(title, "pairs", cells.cluster_name, notices=pairing.notices, arms=pairing.names)
     style, span, moved = number_style(cells.rows["value"]), value_span(cells.rows["value"]), movement_name(cells.kind)
     rulings, rows = {}, []
     for pairs in pairing:

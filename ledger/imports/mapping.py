@@ -67,7 +67,7 @@ def read_answers(
 ) -> Answers:
     named = [name for names in vars(columns).values() for name in names]
     usual = [name for role, names in _USUAL.items() if not getattr(columns, role) for name in names]
-    source = read_source(path, [*named, *usual])
+    source = read_source(path, [*named, *usual], verbatim=columns.text)
     roles, notices = _given_roles(source, columns), list[str]()
     table, keys = source.columns, _keys(source, roles, notices)
 

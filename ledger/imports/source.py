@@ -1,5 +1,6 @@
 """Reads a table of answers into columns of JSON texts, which keep every value exactly as it was given."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from callsheet.prompts.design import LONE_SURROGATE
-from callsheet.prompts.limits import MAX_CELLS, MB
+from callsheet.prompts.limits import MAX_CELLS, MAX_LABEL_CHARACTERS, MB
 from callsheet.prompts.problems import BadInput, Problem, TooLarge
 from callsheet.prompts.tables import WORKBOOKS, read_table, split_sheet
 from callsheet.prompts.tables.delimited import DELIMITERS
@@ -27,8 +28,9 @@ class Source:
     is_all_text: bool  # as in a spreadsheet, whose numbers have yet to be read
 
 
-def read_source(path: Path, expected: list[str]) -> Source:
+def read_source(path: Path, expected: list[str], verbatim: Collection[str]) -> Source:
     rows = read_table(path, expected)
+    is_all_text = split_sheet(path)[0].suffix.lower() in (*DELIMITERS, *WORKBOOKS)
     chunks, places, size_bytes, count = [], [], 0.0, 0
     names: dict[str, None] = {}
     while chunk := list(islice(rows, _CHUNK_ROWS)):
@@ -41,8 +43,11 @@ def read_source(path: Path, expected: list[str]) -> Source:
         if (count := count + len(chunk)) > MAX_CELLS or size_bytes > MAX_BYTES:
             cause = f"an import may have {MAX_CELLS:,} rows and {MAX_BYTES // (1024 * MB)} GB, and passes that here"
             raise TooLarge([Problem(chunk[-1][0], f"{cause}; split it")])
-    is_all_text = split_sheet(path)[0].suffix.lower() in (*DELIMITERS, *WORKBOOKS)
-    return Source(path.name, pl.concat(chunks, how="diagonal"), pl.concat(places), is_all_text)
+    table = pl.concat(chunks, how="diagonal")
+    chunks.clear()
+    for name in table.columns if is_all_text else ():
+        table = table if name in verbatim else table.with_columns(_trimmed(table[name]))
+    return Source(path.name, table, pl.concat(places), is_all_text)
 
 
 def _encoded(chunk: list[tuple[str, dict[str, Any]]], names: list[str]) -> pl.DataFrame:
@@ -51,6 +56,14 @@ def _encoded(chunk: list[tuple[str, dict[str, Any]]], names: list[str]) -> pl.Da
     except UnicodeEncodeError:
         raise BadInput([Problem(f"{chunk[0][0]} or a row below", LONE_SURROGATE)]) from None
     return pl.DataFrame([column.cast(pl.String).replace(["null", '""'], None) for column in columns])
+
+
+def _trimmed(column: pl.Series) -> pl.Series:
+    """Stray spaces around a spreadsheet's cell would split a label's group."""
+    cell = pl.lit(column)
+    inner = cell.str.strip_prefix('"').str.strip_suffix('"').str.strip_chars(" \u00a0")
+    trimmed = pl.when(cell.str.len_chars() > MAX_LABEL_CHARACTERS).then(cell).when(inner != "").then('"' + inner + '"')
+    return pl.select(trimmed.alias(column.name)).to_series()
 
 
 def plain(column: pl.Series) -> pl.Series:
