@@ -91,6 +91,7 @@ async def test_text_that_postgres_cannot_hold_and_nested_answers_are_kept(lab):
         (["1,234.5", "2"], {}, [1234.5, 2]),
         (["1,234", "2"], {"decimal": ","}, [1.234, 2]),
         (["1.234", "2,5"], {}, [1234, 2.5]),
+        (["\uff10\uff0e\uff15"], {}, [0.5]),
         (["TRUE", "false"], {}, [True, False]),
         (["007", "1"], {}, ["007", "1"]),
         (["none", "mild"], {}, ["none", "mild"]),
