@@ -140,6 +140,7 @@ def delete(
     ] = False,
 ) -> None:
     """Remove a plan, its attempts and the texts that only it used. This cannot be undone."""
+    from callsheet.analysis.exports.companions import with_companions
     from callsheet.cli.harness import Exit, on_ledger
     from callsheet.cli.reports import show_headline, show_totals
     from callsheet.cli.terminal import count, say, show
@@ -156,8 +157,11 @@ def delete(
         if sys.stdin.readline().strip() != name:
             say("Nothing was deleted. In a script, add --yes.")
             raise typer.Exit(Exit.BAD_INPUT)
+    _, *companions = on_ledger(lambda database: with_companions(database, name))
     done = on_ledger(lambda database: delete_plan(database, name, abandons_batches=abandon_batches, plan_id=plan_id))
     show(f"Deleted plan {name}: {count(done.cells, 'cell')}, and {count(done.texts, 'text')} that no other plan uses.")
+    for each in companions:
+        say(f"Note: its monitor's plan stays; `callsheet delete {each}` removes that.")
 
 
 def _conclude(report: "Report", as_json: bool = False) -> None:

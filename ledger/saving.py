@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from secrets import token_hex
+from tempfile import TemporaryFile
 from typing import IO, TypeVar
 
 import msgspec
@@ -30,12 +31,16 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         if final.exists() and not final.is_file():
             raise BadInput([Problem(str(path), "is a folder or a device; name a file")])
         final.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("x+b") as file:
-            if final.exists():
-                shutil.copymode(final, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        # Nameless while the slow part lasts, so that a process that is killed leaves nothing behind.
+        with TemporaryFile(dir=final.parent) as draft:
+            yield draft
+            draft.seek(0)
+            with partial.open("xb") as file:
+                if final.exists():
+                    shutil.copymode(final, partial)
+                shutil.copyfileobj(draft, file, BATCH_BYTES)
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(final)
     except OSError as error:
         raise BadInput([Problem(str(path), f"cannot be written: {error.strerror or error}")]) from None

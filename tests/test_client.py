@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import callsheet
 from callsheet import BadInput, Client, Conflict, LedgerUnavailable, NotFound, ServiceError
 from callsheet.ledger.bundles.checking import check_bundle
 from callsheet.providers.simulator import completion, error
@@ -148,7 +149,9 @@ async def test_an_interrupted_wait_records_its_calls_in_flight_and_sends_no_more
 
 def test_the_package_imports_nothing_until_it_is_used():
     code = (
-        "import sys, callsheet; assert 'pydantic' not in sys.modules; from callsheet import *;"
+        "import sys, callsheet; assert 'pydantic' not in sys.modules; from callsheet import Client;"
+        "Client(); Client('http://127.0.0.1:8000');"
         "assert not {'polars', 'pandas', 'pyarrow', 'fastapi'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-P", "-c", code], check=True)
+    assert all(getattr(callsheet, name).__name__ == name for name in callsheet.__all__)

@@ -5,13 +5,14 @@ import asyncio
 import pytest
 
 from callsheet.ledger import deletion, ingest
+from callsheet.ledger.bundles.restoring import restore_bundle
 from callsheet.ledger.database import NotFound
 from callsheet.ledger.deletion import delete_plan
 from callsheet.ledger.tables import metadata
 from callsheet.prompts.problems import Conflict
 from support.lab import Hold, until
 from support.plans import items, matched, simple
-from support.records import run_eventful_plan, views
+from support.records import bundled, run_eventful_plan, views
 
 NOT_A_PLANS = {"providers", "provider_totals", "workers", "pauses", "pipelines"}
 WAITING = "SELECT FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()"
@@ -97,3 +98,22 @@ async def test_the_command_asks_first(lab):
         assert refused.code == 2 and "Nothing was deleted" in refused.err
     assert (await lab.status()).state == "running"
     assert "Deleted plan plan: 3 cells" in (await lab.cli("delete", "plan", code=typing("plan\n"))).out
+
+
+async def test_plans_are_restored_and_deleted_beside_submissions_and_a_worker(lab):
+    await lab.provider(concurrency=4)
+    await lab.run(matched(20))
+    path, original = await bundled(lab), await views(lab.database, with_ids=False)
+
+    async def replace_the_plan():
+        for _ in range(4):
+            await delete_plan(lab.database, "plan")
+            await restore_bundle(lab.database, path, {})
+
+    async def run_another(name):
+        await lab.submit(matched(20, name=name))
+        return (await lab.completed(name)).cells.accepted
+
+    async with lab.worker():
+        _, *accepted = await asyncio.gather(replace_the_plan(), *map(run_another, "abc"))
+    assert accepted == [40] * 3 and await views(lab.database, with_ids=False) == original

@@ -81,6 +81,7 @@ async def test_text_stays_text(lab):
         "{=A1}",
         "http://127.0.0.1/",
         "007",
+        "lone\rreturn",
         'a,"b"\r\nc\u2028é😀',
         "\x1b_x0041_",
     ]
@@ -95,7 +96,7 @@ async def test_text_stays_text(lab):
     assert b"<f>" not in zipfile.ZipFile(lab.folder / "out.xlsx").read("xl/worksheets/sheet1.xml")
     rows, notes = await exported(lab, "csv")
     assert [row["text"] for row in rows] == ["'=1+1", "' @SUM(A1)", "-5", "''=x", *texts[4:]]
-    assert (rows[0]["item"], rows[0]["'=name"]) == ("'=0+", "nul\0") and "13 in all" in notes[0]
+    assert (rows[0]["item"], rows[0]["'=name"]) == ("'=0+", "nul\0") and "14 in all" in notes[0]
 
 
 async def test_columns_take_their_type_from_all_values_and_never_hide_each_other(lab):

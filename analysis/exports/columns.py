@@ -13,7 +13,7 @@ Values = Sequence[Any]
 MAX_INTEGER_DIGITS = 18  # always fits 64 bits
 DOUBLE_DIGITS = 15  # always survive a double
 
-encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
+exact_json = msgspec.json.Encoder(decimal_format="number")
 
 
 @dataclass
@@ -64,4 +64,4 @@ class Column:
 def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
-    return f"{value:f}" if isinstance(value, Decimal) else encode_exactly(value).decode()
+    return f"{value:f}" if isinstance(value, Decimal) else exact_json.encode(value).decode()

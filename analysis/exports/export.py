@@ -7,10 +7,10 @@ from typing import IO
 import anyio.to_thread
 from pydantic import BaseModel
 
+from callsheet.analysis.exports.columns import exact_json
 from callsheet.analysis.exports.formats import Format, format_of
 from callsheet.analysis.exports.openai_batch import write_openai_batch
 from callsheet.analysis.exports.table import Table
-from callsheet.analysis.exports.text_files import write_csv, write_jsonl
 from callsheet.ledger.database import Database
 from callsheet.ledger.results import Results, read_results
 from callsheet.ledger.saving import replacing
@@ -65,4 +65,14 @@ def _writer(format: Format) -> Callable[[Table, IO[bytes]], None]:
         from callsheet.analysis.exports.workbook import write_xlsx
 
         return write_xlsx
-    return write_csv if format == "csv" else write_jsonl
+    if format == "csv":
+        from callsheet.analysis.exports.csv_file import write_csv
+
+        return write_csv
+    return _write_jsonl
+
+
+def _write_jsonl(table: Table, file: IO[bytes]) -> None:
+    names = [column.name for column in table.columns]
+    for batch in table.batches():
+        file.write(exact_json.encode_lines(dict(zip(names, row, strict=True)) for row in zip(*batch, strict=True)))

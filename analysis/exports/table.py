@@ -8,6 +8,7 @@ from typing import Any
 
 from callsheet.analysis.exports.columns import Column, Values
 from callsheet.ledger.results import Cell, Item, Results
+from callsheet.prompts.limits import MAX_NAME_CHARACTERS
 
 MAX_UNDECLARED_FIELDS = 200
 BATCH_VALUES = 200_000
@@ -114,8 +115,8 @@ class Table:
             fields[_WHOLE].name = "answer"
         if is_cut:
             self.notes.append(
-                f"only the first {MAX_UNDECLARED_FIELDS} answer fields that no schema names have columns; "
-                "the column `text` has each whole reply"
+                f"only the first {MAX_UNDECLARED_FIELDS} answer fields that no schema names have columns, and none "
+                "with a very long name; the column `text` has each whole reply"
             )
         return fields
 
@@ -125,14 +126,14 @@ def _answer_fields(cells: list[Cell]) -> list[dict[str, Any]]:
     return [each if type(each) is dict else _NOTHING if each is None else {_WHOLE: each} for each in answers]
 
 
-def _learn(fields: Fields, records: Iterable[dict[str, Any]], limit: float = float("inf")) -> bool:
+def _learn(fields: Fields, records: Iterable[dict[str, Any]], limit: int | None = None) -> bool:
     """Returns whether a field was left out."""
     values, is_cut = defaultdict(list), False
     for record in records:
         for name, value in record.items():
             values[name].append(value)
     for name, found in values.items():
-        if name in fields or len(fields) < limit:
+        if name in fields or limit is None or (len(fields) < limit and len(name) <= MAX_NAME_CHARACTERS):
             fields.setdefault(name, Column(name)).learn(found)
         else:
             is_cut = True

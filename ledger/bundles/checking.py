@@ -8,7 +8,7 @@ from decimal import Decimal
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -221,7 +221,7 @@ class Check:
                 _require(name in contrast.may_differ, "a span is of a value that may not differ")
                 _require(position <= start <= end <= len(request), "its spans overlap or pass the request's end")
                 position = end
-            sides.append(Side(request, [Span(*span) for span in spans]))
+            sides.append(Side(request, cast("list[Span]", spans)))
         if offsets := first_difference(*sides):
             raise _Fault(f"the requests differ at byte {offsets[0]}, outside the spans")
 

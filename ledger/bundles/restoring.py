@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from callsheet.ledger.bundles import format
 from callsheet.ledger.bundles.checking import Check, check_plans
 from callsheet.ledger.bundles.reading import Damaged, open_bundle
-from callsheet.ledger.database import Connection, Database
+from callsheet.ledger.database import Connection, Database, LedgerError
 from callsheet.ledger.quota import register
 from callsheet.ledger.sql import statements
 from callsheet.ledger.texts import copy, store_texts
@@ -60,6 +60,8 @@ async def restore_bundle(
             await _restore(database, dict(zip(names, checks, strict=True)), providers)
         except (Damaged, asyncpg.DataError, asyncpg.IntegrityConstraintViolationError) as error:
             raise BadInput([Problem(bundle.source, f"cannot be restored: {error}")]) from None
+        except asyncpg.InsufficientPrivilegeError as error:
+            raise LedgerError(f"restoring needs the database role that owns the ledger: {error}") from None
     return names
 
 

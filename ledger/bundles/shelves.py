@@ -7,12 +7,17 @@ from collections.abc import Iterable
 from typing import IO
 
 from callsheet.ledger.bundles import format
+from callsheet.prompts.limits import MB
+
+_RECENT_BYTES = 8 * MB
 
 
 class Texts:
     def __init__(self, file: IO[bytes], bodies: Iterable[bytes]) -> None:
         self._descriptor = file.fileno()
         self._offsets = array("q", [0])
+        self._recent: dict[int, bytes] = {}
+        self._recent_bytes = 0
         for body in bodies:
             self._offsets.append(self._offsets[-1] + file.write(body))
         file.flush()
@@ -26,8 +31,17 @@ class Texts:
         return sum([offsets[line + 1] - offsets[line] for line in lines])
 
     def join(self, lines: Iterable[int]) -> bytes:
-        offsets, descriptor = self._offsets, self._descriptor
-        return b"".join([os.pread(descriptor, offsets[line + 1] - offsets[line], offsets[line]) for line in lines])
+        recent = self._recent
+        return b"".join([recent.get(line) or self._read(line) for line in lines])
+
+    def _read(self, line: int) -> bytes:
+        if self._recent_bytes > _RECENT_BYTES:
+            self._recent.clear()
+            self._recent_bytes = 0
+        start = self._offsets[line]
+        self._recent[line] = body = os.pread(self._descriptor, self._offsets[line + 1] - start, start)
+        self._recent_bytes += len(body) + 100
+        return body
 
 
 class Cells:

@@ -1,22 +1,17 @@
-"""CSV and JSONL."""
+"""CSV that a spreadsheet can open safely."""
 
-import csv
-import io
 from typing import IO
 
-import msgspec
+import polars as pl
 
 from callsheet.analysis.exports.table import Table
 from callsheet.analysis.formulas import inert
 
-_encode_lines = msgspec.json.Encoder(decimal_format="number").encode_lines
-
 
 def write_csv(table: Table, file: IO[bytes]) -> None:
+    schema = {inert(column.name): pl.Int64 if column.kind == "integer" else pl.String for column in table.columns}
     # Without the byte order mark, Excel reads UTF-8 as another encoding.
-    text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
-    writer = csv.writer(text)
-    writer.writerow(inert(column.name) for column in table.columns)
+    file.write(pl.DataFrame(schema=schema).write_csv(line_terminator="\r\n").encode("utf-8-sig"))
     marked = 0
     for batch in table.batches():
         for place, column in enumerate(table.columns):
@@ -27,16 +22,10 @@ def write_csv(table: Table, file: IO[bytes]) -> None:
                 if changes := {each: safe for each in distinct if (safe := inert(each)) is not each}:
                     marked += sum(each in changes for each in batch[place])
                     batch[place] = [changes.get(each, each) for each in batch[place]]
-        writer.writerows(zip(*batch, strict=True))
-    text.detach()
+        frame = pl.DataFrame(batch, schema, orient="col")
+        file.write(frame.write_csv(include_header=False, line_terminator="\r\n").encode())
     if marked:
         table.notes.append(
             f"texts that a spreadsheet would run as formulas got a leading apostrophe ({marked:,} in all); "
             "the other formats keep them as they are"
         )
-
-
-def write_jsonl(table: Table, file: IO[bytes]) -> None:
-    names = [column.name for column in table.columns]
-    for batch in table.batches():
-        file.write(_encode_lines(dict(zip(names, row, strict=True)) for row in zip(*batch, strict=True)))
