@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel
 
+from callsheet.app.openapi import body_of
 from callsheet.app.problems import MEDIA_TYPE, ProblemDetails, problem
 from callsheet.app.state import Ledger, Providers
 from callsheet.ledger.pipelines import PipelineVersion, list_pipelines
@@ -26,23 +27,10 @@ class Pipelines(BaseModel):
     items: list[PipelineVersion]
 
 
-def _body_of(schema: dict[str, Any]) -> dict[str, Any]:
-    """Bodies are read by hand, to bound their size and keep their numbers as typed, so OpenAPI must be told."""
-    definitions = schema.pop("$defs", {})
-
-    def inlined(part: Any) -> Any:
-        if isinstance(part, dict):
-            reference = part.get("$ref", "").rpartition("/")[2]
-            return inlined(definitions[reference]) if reference else {key: inlined(each) for key, each in part.items()}
-        return [inlined(each) for each in part] if isinstance(part, list) else part
-
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": inlined(schema)}}}}
-
-
 @router.post(
     "/decisions",
     response_model=Decision,
-    openapi_extra=_body_of(Question.model_json_schema()),
+    openapi_extra=body_of(Question.model_json_schema()),
     responses={"5XX": {"model": ProblemDetails, "description": f"No decision, as {MEDIA_TYPE}"}},
 )
 async def decide(request: Request, database: Ledger, providers: Providers) -> Decision | Response:
@@ -64,7 +52,7 @@ async def get_pipelines(database: Ledger) -> Pipelines:
 @router.post(
     "/pipelines",
     status_code=201,
-    openapi_extra=_body_of({"type": "object"}),
+    openapi_extra=body_of({"type": "object"}),
     responses={200: {"description": "The latest version is this one", "model": PipelineUsed}},
 )
 async def import_pipeline(request: Request, response: Response, database: Ledger) -> PipelineUsed:

@@ -43,7 +43,7 @@ class _Scrape(Collector):
         yield self._latencies()
 
     def _plans(self) -> Iterator[Metric]:
-        plans, signs = self.overview.plans, self.overview.signs
+        plans = self.overview.plans
         cells = GaugeMetricFamily("callsheet_plan_cells", "Cells of a plan.", labels=["plan", "state"])
         states = GaugeMetricFamily("callsheet_plan_state", "1 for the plan's state.", labels=["plan", "state"])
         for plan in plans:
@@ -60,11 +60,16 @@ class _Scrape(Collector):
         yield gauge("spent_usd", "A plan's known costs.", lambda plan: plan.spend_usd)
         yield gauge("committed_usd", "What counts against the budget.", lambda plan: plan.committed_usd)
         yield gauge("time_left_seconds", "At the recent rate.", lambda plan: plan.time_left_s)
-        yield gauge("open_batches", "Batch API jobs that have not ended.", lambda plan: signs[plan.id]["open_batches"])
+        yield gauge("open_batches", "Batch API jobs that have not ended.", lambda plan: plan.open_batches)
         yield gauge(
             "served_models",
             "The most versions that have answered for one model of the plan; above 1, it changed in mid-plan.",
-            lambda plan: signs[plan.id]["served_models"],
+            lambda plan: max(map(len, plan.served_models.values()), default=0),
+        )
+        yield gauge(
+            "blocked",
+            "1 if it is paused by its budget, a provider or rejections, and not on request.",
+            lambda plan: plan.state == "paused" and not plan.is_paused_on_request,
         )
 
     def _latencies(self) -> Metric:

@@ -6,13 +6,22 @@ import anyio.to_thread
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from callsheet.app.openapi import body_of
 from callsheet.app.state import Ledger, Providers
-from callsheet.app.upload import MEDIA_TYPES, uploaded_plan
+from callsheet.app.upload import uploaded_plan
 from callsheet.ledger import control
 from callsheet.ledger.status import Failure, PlanStatus, failures, list_plans, plan_status
 from callsheet.ledger.submit import Receipt, submit
+from callsheet.prompts.plan_schema import plan_schema
 from callsheet.prompts.problems import BadInput, Problem
 from callsheet.providers.quote import Quote, quote
+
+EXAMPLE = {
+    "name": "capitals",
+    "models": {"small": {"provider": "local", "model": "smollm2", "max_output_tokens": 20}},
+    "prompts": {"ask": {"messages": [{"role": "user", "content": "What is the capital of {{country}}?"}]}},
+    "items": [{"country": "Chile"}, {"country": "Kenya"}],
+}
 
 
 async def refuse_repeated_parameters(request: Request) -> None:
@@ -62,9 +71,7 @@ class PlanPage(BaseModel):
     "",
     status_code=201,
     responses={200: {"description": "Known, extended, or a dry run", "model": Submitted | Quote}},
-    openapi_extra={
-        "requestBody": {"required": True, "content": {each: {"schema": {}} for each in list(MEDIA_TYPES)[:3]}}
-    },
+    openapi_extra=body_of(plan_schema() | {"examples": [EXAMPLE]}, "application/yaml", "application/x-ndjson"),
 )
 async def submit_plan(
     request: Request, response: Response, database: Ledger, providers: Providers, query: Annotated[Submitting, Query()]

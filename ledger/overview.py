@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
-import asyncpg
 from pydantic import BaseModel, Field
 
 from callsheet.ledger.database import Connection, Database, one
@@ -63,7 +62,6 @@ class Fleet(BaseModel):
 class Overview:
     cells: CellCounts
     plans: list[PlanStatus]
-    signs: dict[int, asyncpg.Record]  # by plan id: served_models and open_batches
     fleet: Fleet
     quotas: list[Quota]  # one for each of the fleet's providers
 
@@ -74,7 +72,6 @@ async def overview(database: Database) -> Overview:
         return Overview(
             CellCounts.of(await connection.fetch(SQL["tallies"])),
             await statuses(connection, watched),
-            {row["plan_id"]: row for row in await connection.fetch(SQL["plan_signs"], watched)},
             *await _fleet(connection),
         )
 
@@ -105,7 +102,7 @@ async def _fleet(connection: Connection) -> tuple[Fleet, list[Quota]]:
                 pauses=pauses[row["id"]],
                 attempts={outcome: attempts[outcome] for outcome in Outcome},
                 models=[
-                    _load(model, gauge, config.models.get(model, NO_LIMITS))
+                    _load(model, gauge, config.limits_of(model))
                     for model, gauge in sorted(quota.gauges.items())
                     if gauge.idle_s(now) < FORGET_AFTER_S
                 ],

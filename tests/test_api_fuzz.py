@@ -23,7 +23,7 @@ values = ["plan"]
 async def test_no_generated_request_makes_the_service_fail(lab):
     sim = await lab.provider(script=lambda r: error(400, "the prompt is too long") if item_number(r) == 1 else None)
     # Whichever provider a generated body names, it is the simulator.
-    for name in presets():
+    for name in ["local", *presets()]:
         lab.configure(name, protocol="openai-chat", base_url=sim.base_url)
     await lab.run(matched(4))
     await lab.submit(matched(6))
@@ -43,3 +43,4 @@ async def test_no_generated_request_makes_the_service_fail(lab):
     print(report, (await log).decode())
     operations = report.partition("Selected: ")[2].split()[0]
     assert fuzzer.returncode == 0 and f"Tested: {operations.partition('/')[2]}" in report
+    assert await lab.rows("SELECT FROM plans WHERE plan = 'capitals'"), "the document's example plan was refused"

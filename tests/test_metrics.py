@@ -45,6 +45,7 @@ async def test_waiting_cells_pauses_and_missing_workers_show(lab):
     await lab.run(simple(3))
     values = await scrape(lab)
     assert [values[f"provider_{name}", "sim"] for name in ("backlog_cells", "workers", "paused")] == [3, 0, 1]
+    assert (values["plan_blocked", "plan"], values["plan_blocked", "held"]) == (1, 0)
     (provider,) = [each for each in (await overview.fleet(lab.database)).providers if each.name == "sim"]
     assert "Incorrect API key" in provider.pauses[0].reason
 

@@ -15,7 +15,7 @@ function typeOf(schema = {}) {
   if (schema.enum) return schema.enum.join(", ");
   if (schema.items) return ["list of ", typeOf(schema.items)];
   if (schema.additionalProperties instanceof Object) return ["map to ", typeOf(schema.additionalProperties)];
-  return schema.type ?? "any";
+  return [schema.type ?? "any"].flat().join(" or ");
 }
 
 function field(name, schema, isRequired) {
@@ -25,6 +25,11 @@ function field(name, schema, isRequired) {
     typeOf(schema),
     [isRequired && "Required", schema.description, fallback].filter(Boolean).join(". "),
   ];
+}
+
+function fieldsOf({ properties, required = [] }) {
+  const rows = Object.entries(properties).map(([name, schema]) => field(name, schema, required.includes(name)));
+  return table(["Field", "Type", ""], rows);
 }
 
 const bodies = (content = {}) =>
@@ -37,6 +42,7 @@ const bodies = (content = {}) =>
   );
 
 function operation(path, method, { description, parameters = [], requestBody, responses }) {
+  const json = requestBody?.content["application/json"]?.schema;
   const given = parameters.map(({ name, schema, required }) => field(name, schema, required));
   const answers = Object.entries(responses).map(([status, answer]) => [
     status,
@@ -54,17 +60,18 @@ function operation(path, method, { description, parameters = [], requestBody, re
     description?.includes("\n") && h("p", description),
     given.length > 0 && table(["Parameter", "Type", ""], given),
     requestBody && note("Body: ", bodies(requestBody.content)),
+    json?.properties && fieldsOf(json),
+    json?.examples?.map((example) => h("pre.body", JSON.stringify(example, null, 2))),
     table(["Status", "", "Body"], answers),
   );
 }
 
 function shape([name, schema]) {
-  const fields = Object.entries(schema.properties ?? {}).map(([key, value]) => field(key, value));
   return card(
     name,
     name,
     schema.description && note(schema.description),
-    fields.length ? table(["Field", "Type", ""], fields) : h("p", [typeOf(schema)]),
+    schema.properties ? fieldsOf(schema) : h("p", [typeOf(schema)]),
   );
 }
 

@@ -42,6 +42,19 @@ tests:
             exp_annotations:
               summary: Provider stuck, or a model of it, is paused. `callsheet status NAME` says why.
 
+  - name: a plan that paused itself
+    interval: 1m
+    input_series:
+      - { series: 'callsheet_plan_blocked{plan="broke"}', values: 1x5 }
+      - { series: 'callsheet_plan_blocked{plan="fine"}', values: 0x5 }
+    alert_rule_test:
+      - alertname: CallsheetPlanBlocked
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { plan: broke, severity: warning }
+            exp_annotations:
+              summary: Plan broke has paused itself. `callsheet status broke` says why.
+
   - name: a stalled plan, but not one that is slow, paused or waiting for a batch
     interval: 1m
     input_series:

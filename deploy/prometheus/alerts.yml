@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "Provider {{ $labels.provider }}, or a model of it, is paused. `callsheet status NAME` says why."
 
+      - alert: CallsheetPlanBlocked
+        expr: callsheet_plan_blocked == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Plan {{ $labels.plan }} has paused itself. `callsheet status {{ $labels.plan }}` says why."
+
       # A batch may rightly take a day, so a plan that waits for one is not stalled.
       - alert: CallsheetPlanStalled
         expr: |

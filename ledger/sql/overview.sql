@@ -5,11 +5,6 @@ WHERE origin <> 'decision'
 ORDER BY is_open AND hold IS NULL DESC, is_open AND hold <> 'cancelled' DESC NULLS LAST, id DESC
 LIMIT $1
 
--- name: plan_signs
-SELECT plan_id, max((SELECT count(*) FROM ledger.served_models WHERE lane_id = lanes.id)) AS served_models,
-       sum((SELECT count(*) FROM ledger.batches WHERE lane_id = lanes.id AND state <> 'ended'))::int AS open_batches
-FROM ledger.lanes WHERE plan_id = ANY($1::int[]) GROUP BY plan_id
-
 -- name: tallies
 SELECT lane_id IN (SELECT lanes.id FROM ledger.lanes JOIN ledger.plans ON plans.id = plan_id WHERE hold = 'cancelled')
            AS is_cancelled,
