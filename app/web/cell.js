@@ -74,7 +74,9 @@ async function side(route, id, title, path, missing) {
     `${path.split("/").slice(1).join("-")}.txt`,
     `Download ${count(content.length, "byte")}`,
   );
-  const shown = body(content, { isExact: route.query.exact });
+  const shown = (
+    await route.remember(`${path}, laid out`, () => body(content, { isExact: route.query.exact }))
+  ).cloneNode(true);
   const caveat =
     shown.textContent.includes("\ufffd") &&
     note("\ufffd may stand for bytes that are not UTF-8. The download is exact.");

@@ -26,7 +26,7 @@ export async function contrastView(route) {
   const unfold =
     !whole &&
     sides?.querySelector(".gap") &&
-    h("a", { href: link(route.path, { ...route.query, whole: 1 }) }, "Show more of it");
+    h("a", { href: link(route.path, { ...route.query, whole: 1 }) }, "Show the text left out");
   const verdict = pair?.ok
     ? note("Outside the ", h("mark", "marked"), " spans, the two requests are the same bytes. ", unfold)
     : h("p.notice", "A request of this pair is no longer the one that was audited.");

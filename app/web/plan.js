@@ -112,7 +112,11 @@ function progress(plan) {
       "dl.figures",
       figure("Done", percent(done, plan.planned), `${number(done)} of ${count(plan.planned, "cell")}`),
       figure("Rate", isRunning ? rate(plan.cells_per_s) : "–", "cells a second"),
-      figure("Time left", plan.time_left_s == null ? "–" : duration(plan.time_left_s), isRunning && "at this rate"),
+      figure(
+        "Time left",
+        plan.time_left_s == null ? "–" : duration(plan.time_left_s),
+        plan.time_left_s != null && "at this rate",
+      ),
       figure("Spend", hasNoCost ? "unknown" : usd(plan.spend_usd), ...money),
       figure(
         "Tokens",

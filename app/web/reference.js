@@ -23,7 +23,7 @@ function field(name, schema, isRequired) {
   return [
     h("code", name),
     typeOf(schema),
-    [isRequired && "Required", schema.description, fallback].filter(Boolean).join(". "),
+    [isRequired && "Required", schema.description?.replace(/\.$/, ""), fallback].filter(Boolean).join(". "),
   ];
 }
 
