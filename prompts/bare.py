@@ -110,7 +110,7 @@ def _first_row(path: Path, columns: Sequence[str]) -> dict[str, Any]:
         raise _refusal(path, "is a plan, which has its own name, models and prompts; remove the options but -o")
     if isinstance(first, BadInput):
         raise first
-    raise BadInput([Problem(place, "has no rows below a header" if first is None else "must be a mapping of fields")])
+    raise BadInput([Problem(place, "has no rows" if first is None else "must be a mapping of fields")])
 
 
 def _is_batch_line(row: dict[str, Any]) -> bool:

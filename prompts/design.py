@@ -9,10 +9,13 @@ from typing import Any
 
 from callsheet.prompts.factors import Crossing
 from callsheet.prompts.layout import SCHEMA, Template
-from callsheet.prompts.limits import MAX_ARMS, MAX_CONTRASTS, MAX_MODELS
+from callsheet.prompts.limits import MAX_ARMS, MAX_CONTRASTS, MAX_FORM_BYTES, MAX_MODELS, MB
 from callsheet.prompts.plan import Arm, Contrast, Factors, Message, Model, Plan, Prompt, check_name
 from callsheet.prompts.problems import ModelT, Problems, join_place, not_defined, quote
 from callsheet.prompts.values import as_text, encode
+
+# What a request's form, and each slot in it, take beside their text.
+_FORM_BYTES, _SLOT_BYTES = 4096, 256
 
 DEFAULT_ARM = "default"
 LONE_SURROGATE = "holds half of a surrogate pair (such as \\ud83d alone), which is not text"
@@ -99,10 +102,24 @@ def resolve(header: dict[str, Any], providers: Collection[str], problems: Proble
         for name in declared:
             if arm := _resolve_arm(name, declared, models, prompts, problems):
                 resolved[name] = arm
+    _check_size(resolved.values(), _sound(models), problems)
     contrasts = _contrasts(listed, declared, resolved, problems)
     sound = {"models": _sound(models), "prompts": _sound(prompts), "arms": _sound(arms)}
     plan = settings.model_copy(update={**sound, "factors": {}, "contrasts": list(contrasts.values())})
     return Design(plan, resolved, contrasts, is_whole=not problems)
+
+
+def _check_size(arms: Collection[ResolvedArm], models: dict[str, Model], problems: Problems) -> None:
+    """Each model's request in each arm is held in memory, less the item's texts."""
+    size_bytes, settings = 0, {name: len(model.as_json()) + _FORM_BYTES for name, model in models.items()}
+    for arm in arms:
+        prompt = arm.prompt.as_json() if arm.prompt else b""
+        own = len(prompt) + _SLOT_BYTES * prompt.count(b"{{") + len(encode([arm.values, arm.labels]))
+        size_bytes += sum(own + settings[name] for name in arm.models)
+        if size_bytes > MAX_FORM_BYTES:
+            cause = f"a plan's prompts, counted for each arm and model, may have {MAX_FORM_BYTES // MB} MB; split it"
+            problems.add_too_large("arms", cause)
+            problems.raise_if_any()
 
 
 def _implied_arms(prompts: Collection[str], factors: Factors) -> dict[str, Arm | None]:

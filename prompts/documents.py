@@ -1,12 +1,13 @@
 """Reads text, JSON and YAML within the stated limits, and says where they are broken."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from callsheet.prompts.limits import MAX_JSON_BYTES, MAX_LINE_BYTES, MAX_YAML_BYTES, MB
+from callsheet.prompts.limits import MAX_JSON_BYTES, MAX_LINE_BYTES, MAX_VALUES, MAX_YAML_BYTES, MB
 from callsheet.prompts.problems import BadInput, Problem, TooLarge
 from callsheet.prompts.values import TooDeep, decode
 from callsheet.prompts.yaml_reader import read_yaml
@@ -14,6 +15,8 @@ from callsheet.prompts.yaml_reader import read_yaml
 Format = Literal["json", "yaml", "ndjson"]
 FORMATS: dict[str, Format] = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".jsonl": "ndjson", ".ndjson": "ndjson"}
 MAX_DOCUMENT_BYTES: dict[Format, int] = {"json": MAX_JSON_BYTES, "yaml": MAX_YAML_BYTES}
+NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 # Each item with its place in the input. One that cannot be read is a BadInput, so that reading goes on.
 Items = Iterator[tuple[str, Any]]
@@ -31,6 +34,30 @@ def check_document_size(size_bytes: int, format: Format, source: str) -> None:
     if limit and size_bytes > limit:
         cause = f"a {format.upper()} document may have {limit // MB} MB; use NDJSON, one item a line, for more"
         raise TooLarge([Problem(source, cause)])
+
+
+def check_value_count(text: str, place: str) -> None:
+    """Before JSON is parsed, as each value takes many times more memory than its text."""
+    if len(text) <= 2 * MAX_VALUES or sum(map(text.count, ",[{")) <= MAX_VALUES:
+        return
+    bare, strings = _STRING.subn("", text, 2 * MAX_VALUES)
+    if strings == 2 * MAX_VALUES or sum(map(bare.count, ",[{")) > MAX_VALUES:
+        raise TooLarge([Problem(place, f"an item, or a plan less its items, may hold {MAX_VALUES:,} values")])
+
+
+def json_fault(message: str, text: str, index: int) -> str:
+    before, after = text[max(index - 200, 0) : index], text[index : index + 3]
+    if after.startswith(("```", "//", "/*", "#")):
+        message = "it can have no comments, and no ``` around it"
+    elif after.startswith(("]", "}")) and before.rstrip().endswith(","):
+        message = f"remove the comma before {after[0]!r}"
+    elif after.startswith(("'", "“")):
+        message = 'texts and keys take straight double quotes (")'
+    elif message == "Extra data" and after.startswith("{"):
+        message += "; records that follow one another belong in a .jsonl file, with a line feed after each"
+    elif text[:200] in ("[", "{"):
+        message = "each line must be a whole record; a document of several lines belongs in a .json file"
+    return f"not valid JSON: {message}"
 
 
 def read_document(stream: IO[bytes], format: Format, source: str, keep_text: bool | None = None) -> Any:
@@ -74,17 +101,16 @@ def _text(data: bytes | bytearray, source: str, first_line: int, encoding: str =
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         line = first_line + data.count(b"\n", 0, error.start)
-        raise BadInput([Problem(f"{source}, line {line}", "not UTF-8 text; save the file as UTF-8")]) from None
+        raise BadInput([Problem(f"{source}, line {line}", NOT_UTF8)]) from None
 
 
 def _json(text: str, source: str, first_line: int) -> Any:
+    check_value_count(text, f"{source}, line {first_line}")
     try:
         return decode(text)
     except json.JSONDecodeError as error:
         place = f"{source}, line {first_line + error.lineno - 1}, column {error.colno}"
-        is_lines = error.msg == "Extra data" and error.lineno > 1 and error.colno == 1
-        hint = "; a file with one record a line must be named .jsonl" if is_lines else ""
-        raise BadInput([Problem(place, f"not valid JSON: {error.msg}{hint}")]) from None
+        raise BadInput([Problem(place, json_fault(error.msg, text, error.pos))]) from None
     except ValueError as error:
         place = source if "\n" in text else f"{source}, line {first_line}"
         raise (TooLarge if isinstance(error, TooDeep) else BadInput)([Problem(place, str(error))]) from None

@@ -1,17 +1,25 @@
 """Plans from files, streams and Python values."""
 
 import os
+import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from callsheet.prompts.documents import FORMATS, Format, Items, json_lines, listed, opened, read_document
+from callsheet.prompts.json_stream import JsonStream
+from callsheet.prompts.limits import MAX_ITEMS, MB
 from callsheet.prompts.native import as_json_value
+from callsheet.prompts.plan import Plan
 from callsheet.prompts.problems import BadInput, Problem, TooLarge
 from callsheet.prompts.tables import scan_table
 from callsheet.prompts.values import TooDeep
+
+_MAX_KEYS = 2 * len(Plan.model_fields)
 
 
 @dataclass(frozen=True)
@@ -40,19 +48,15 @@ def open_plan(path: Path) -> PlanSource:
         with opened(path) as stream:
             if path.suffix.lower() not in FORMATS:
                 raise BadInput([Problem(path.name, f"a plan's file name must end in one of {', '.join(FORMATS)}")])
-            yield _read_plan(stream, FORMATS[path.suffix.lower()], path.name, path.parent)
+            with _read_plan(stream, FORMATS[path.suffix.lower()], path.name, path.parent) as given:
+                yield given
 
     return source
 
 
 def stream_plan(stream: IO[bytes], format: Format) -> PlanSource:
     """A plan from elsewhere, which may not name a file."""
-
-    @contextmanager
-    def source() -> Iterator[PlanInput]:
-        yield _read_plan(stream, format, "body", folder=None)
-
-    return source
+    return lambda: _read_plan(stream, format, "body", folder=None)
 
 
 def python_plan(plan: Mapping[str, Any]) -> PlanSource:
@@ -87,24 +91,53 @@ def _converted(value: object, place: str) -> Any:
         return (TooLarge if isinstance(error, TooDeep) else BadInput)([Problem(place, str(error))])
 
 
-def _read_plan(stream: IO[bytes], format: Format, source: str, folder: Path | None) -> PlanInput:
-    lines: Items = json_lines(stream, source) if format == "ndjson" else iter(())
-    header = next(lines, ("", None))[1] if format == "ndjson" else read_document(stream, format, source)
-    if isinstance(header, BadInput):
-        raise header
-    if not isinstance(header, dict):
-        cause = "is empty" if header is None else "must be a mapping with `name`, `models` and `items`"
-        raise BadInput([Problem(source, f"the plan {cause}")])
-    given = header.pop("items", None)
-    if isinstance(given, str) and folder is not None:
-        # Path.expanduser raises for a name such as "~draft.csv".
-        return PlanInput(header, lines, folder / os.path.expanduser(given))  # noqa: PTH111
+@contextmanager
+def _read_plan(stream: IO[bytes], format: Format, source: str, folder: Path | None) -> Iterator[PlanInput]:
+    with SpooledTemporaryFile(8 * MB) as waiting:
+        items: Items
+        if format == "ndjson":
+            items = json_lines(stream, source)
+            header = next(items, ("", None))[1]
+        elif format == "json":
+            header, items = _json_plan(JsonStream(stream, source, is_capped=True), waiting)
+        else:
+            header, items = read_document(stream, format, source), iter(())
+        if isinstance(header, BadInput):
+            raise header
+        if not isinstance(header, dict):
+            cause = "is empty" if header is None else "must be a mapping with `name`, `models` and `items`"
+            raise BadInput([Problem(source, f"the plan {cause}")])
+        given = header.pop("items", None)
+        if isinstance(given, str) and folder is not None:
+            # Path.expanduser raises for a name such as "~draft.csv".
+            yield PlanInput(header, items, folder / os.path.expanduser(given))  # noqa: PTH111
+        else:
+            yield PlanInput(header, chain(_inline(given), items))
 
-    def items() -> Items:
-        if isinstance(given, str):
-            raise BadInput([Problem("items", "only the command line reads a path; send the items themselves")])
-        if given is not None:
-            yield from listed(given, "items")
-        yield from lines
 
-    return PlanInput(header, items())
+def _inline(items: object) -> Items:
+    if isinstance(items, str):
+        raise BadInput([Problem("items", "only the command line reads a path; send the items themselves")])
+    if items is not None:
+        yield from listed(items, "items")
+
+
+def _json_plan(document: JsonStream, waiting: IO[bytes]) -> tuple[Any, Items]:
+    """The items wait in a file, as keys that say what to do with them may follow."""
+    if document.peek() != "{":
+        return document.value() if document.peek() else None, iter(())
+    header: dict[str, Any] = {}
+    count = 0
+    for key in document.keys():  # noqa: SIM118
+        if key == "items" and document.peek() == "[":
+            for count, item in enumerate(document.elements(), 1):
+                if count > MAX_ITEMS:
+                    raise TooLarge([Problem("items", f"a plan may have {MAX_ITEMS:,} items; split it")])
+                pickle.dump(item, waiting, pickle.HIGHEST_PROTOCOL)
+        elif len(header) < _MAX_KEYS:
+            header[key] = document.value()
+        else:
+            raise BadInput([Problem("plan", f"has more than {_MAX_KEYS} keys, so it is no plan")])
+    document.finish()
+    waiting.seek(0)
+    return header, ((f"items[{index}]", pickle.load(waiting)) for index in range(count))

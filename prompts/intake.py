@@ -101,6 +101,8 @@ def _take_item(draft: Draft, place: str, fields: dict[str, Any], reach: Reach) -
     causes = draft.matcher.faults(reach, fields)
     try:
         if "id" in fields:
+            if fields["id"] in (None, ""):
+                raise ValueError("is empty; give every item one, or none")
             if not isinstance(fields["id"], (str, int, float)):
                 raise ValueError("must be a text or a number")
             key = check_name(as_text(fields["id"]))

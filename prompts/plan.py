@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import cached_property
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -72,7 +73,7 @@ class Prompt(Part):
     messages: list[Message] = Field(min_length=1)
     answer_schema: dict[str, Any] | None = Field(None, alias="schema")
 
-    @property
+    @cached_property
     def slots(self) -> dict[str, None]:
         parts = (part for message in self.messages for part in Template.parse(message.content).parts)
         return dict.fromkeys(part.name for part in parts if isinstance(part, Slot))

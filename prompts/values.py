@@ -69,6 +69,16 @@ def decode(text: str, decoder: json.JSONDecoder = _decoder) -> Any:
     return value
 
 
+def decode_at(text: str, start: int) -> tuple[Any, int]:
+    """The value that starts there, and where it ends."""
+    try:
+        value, end = _decoder.raw_decode(text, start)
+    except RecursionError:
+        raise TooDeep from None
+    _check_depth(value)
+    return value, end
+
+
 def _check_depth(value: object) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):

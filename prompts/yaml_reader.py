@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from callsheet.prompts.limits import MAX_ALIASED_CHARACTERS, MAX_ALIASED_VALUES, MAX_DEPTH
+from callsheet.prompts.limits import MAX_ALIASED_CHARACTERS, MAX_ALIASED_VALUES, MAX_DEPTH, MAX_VALUES
 from callsheet.prompts.problems import BadInput, Problem, TooLarge, quote
 from callsheet.prompts.values import TOO_DEEP, Number
 
@@ -28,6 +28,8 @@ def read_yaml(text: str, source: str, keep_text: bool | None = None) -> Any:
         mark = error.problem_mark
         place = f"{source}, line {mark.line + 1}, column {mark.column + 1}" if mark else source
         cause = ", ".join(filter(None, [error.problem, error.context]))
+        if mark and mark.column < 200 and "\t" in text[mark.index - mark.column : mark.index + 1]:
+            cause += "; indent with spaces, not tabs"
         raise BadInput([Problem(place, f"not valid YAML: {cause}")]) from None
     except yaml.YAMLError as error:
         raise BadInput([Problem(source, f"not valid YAML: {' '.join(str(error).split())}")]) from None
@@ -64,6 +66,8 @@ class _Builder:
             raise BadInput(self._at(event, f"the tag {quote(event.tag)} is not supported; quote it if it is text"))
         values, characters, deepest = self._values, self._characters, self._deepest
         self._values += 1
+        if self._values - self._aliased_values > MAX_VALUES:
+            raise TooLarge(self._at(event, f"a YAML document may hold {MAX_VALUES:,} values; put the items in a table"))
         self._deepest = depth - 1
         if isinstance(event, yaml.ScalarEvent):
             self._characters += len(event.value)
@@ -114,7 +118,8 @@ class _Builder:
             if key in own:
                 raise BadInput(self._at(event, f"the key {quote(key)} appears twice"))
             self._characters += len(key)
-            decides = keep_text is None and key in _TEXT_KEYS | _SETTING_KEYS
+            # At depth 2 the keys are the user's own names, and a prompt may be called "schema".
+            decides = keep_text is None and depth != 2 and (key in _TEXT_KEYS or key in _SETTING_KEYS)
             following: Any = next(self._events)
             if (
                 start.flow_style

@@ -41,6 +41,11 @@ def test_yaml_text_stays_as_typed():
         assert body.startswith(b'{"model":"3.10"') and body.endswith(b'"logprobs":true,"top_p":0.5,"temperature":0.70}')
 
 
+def test_yaml_text_stays_as_typed_whatever_its_prompt_or_arm_is_called():
+    plan = HEAD.replace("ask", "schema").replace('"{{text}}"', "True") + "arms: {items: {}}\nitems: [{}]"
+    assert texts(expanded(plan, "yaml")) == ["True"]
+
+
 def test_yaml_anchors_and_merges_work():
     plan = HEAD + "items:\n  - &first {id: a, text: &shared hello}\n  - {<<: *first, id: b}\n  - {text: *shared}"
     assert texts(expanded(plan, "yaml")) == ["hello"] * 3
@@ -52,6 +57,7 @@ def test_yaml_anchors_and_merges_work():
         ("name: a\nname: b", "yaml", "body, line 2: the key 'name' appears twice"),
         ('{"name": "a", "name": "b"}', "json", "the key 'name' appears twice"),
         ("name: [a", "yaml", "line 2, column 1: not valid YAML"),
+        ("a:\n\tb: 1", "yaml", "indent with spaces"),
         ("a: \x01", "yaml", "not valid YAML"),
         ("a: {text: hello, world}", "yaml", "'world' has no value"),
         ("content: {{text}}", "yaml", "put quotes around"),
@@ -64,6 +70,7 @@ def test_yaml_anchors_and_merges_work():
         (b'{"a":\n"\xff"}', "json", "line 2: not UTF-8"),
         pytest.param("[" * 1_000_000, "yaml", "nest", id="deep"),
         ("", "yaml", "the plan is empty"),
+        ('{"name": "a"} {', "json", "line 1, column 15: not valid JSON: Extra data"),
         ("[]", "ndjson", "must be a mapping"),
     ],
 )

@@ -202,3 +202,29 @@ async def test_a_correction_is_refused_if_a_response_is_accepted_while_it_is_bei
     monkeypatch.setattr(ingest.Ingest, "run", store_while_the_plan_runs)
     with pytest.raises(Conflict, match="has accepted responses"):
         await lab.submit(simple(2, models={"m": OTHER_MODEL}))
+
+
+async def test_a_change_of_mode_alone_is_no_change_of_model(lab):
+    await lab.provider(batch_api="openai")
+    await lab.run(matched())
+    plan = matched()
+    plan["models"]["m"]["mode"] = "batch"
+    receipt = await lab.submit(plan)
+    assert (receipt.change, receipt.corrected) == ("updated", 0)
+    receipt = await lab.submit(plan | {"items": items(4)})
+    assert (receipt.added, receipt.corrected, (await lab.status()).cells.accepted) == (2, 0, 6)
+    assert await lab.column("SELECT is_batch FROM ledger.lanes") == [True]
+
+
+async def test_an_arm_with_no_accepted_response_may_be_corrected(lab):
+    sim = await lab.provider(script=lambda received: error(400, "no") if b"costs 10." in received.body else None)
+    assert (await lab.run(matched(2))).cells.failed == 2
+    plan = matched(2)
+    plan["arms"]["C"] |= {"values": {"policy": "A false accept costs 20."}, "labels": {"cost": 20}}
+    assert (await lab.run(plan)).cells.accepted == 4
+    assert len(sim.received) == 6
+    assert await lab.column("SELECT labels ->> 'cost' FROM responses WHERE arm = 'C'") == ["20"] * 2
+    audited = "SELECT ok FROM audits JOIN attempts ON request_sha256 = second_sha256 AND outcome = 'accepted'"
+    assert await lab.column(audited) == [True] * 2
+    with pytest.raises(Conflict, match=r"(?s)arms\.C\.labels.*arms\.C\.values: .* has accepted responses"):
+        await lab.submit(matched(2))

@@ -64,8 +64,8 @@ def test_a_csv_file_as_saved_reads_as_the_clean_one(tmp_path, content):
 
 
 def test_a_single_column_is_not_split_and_no_row_is_taken_for_a_title(tmp_path):
-    assert read(tmp_path / "a.csv", "My list\nthe_text\na;b\nc;d\nid\n") == [
-        {"the_text": text} for text in ("a;b", "c;d", "id")
+    assert read(tmp_path / "a.csv", "My list\nthe_text\na;b\nc, d\nid\n") == [
+        {"the_text": text} for text in ("a;b", "c, d", "id")
     ]
     assert read(tmp_path / "a.csv", "word,kind\nid,the_text\n") == [{"word": "id", "kind": "the_text"}]
     assert read(tmp_path / "a.csv", "Title\na;b\n1,5;2\n", ()) == [{"a": "1,5", "b": "2"}]
@@ -80,8 +80,13 @@ def test_a_single_column_is_not_split_and_no_row_is_taken_for_a_title(tmp_path):
         ("a.csv", "id,,the_text\n1,a,b\n", "column 2, which has no name"),
         ("a.csv", "id,the_text\n1,a\n".encode("utf-16"), "not UTF-8"),
         ("a.csv", "id,the_text\n1,a\n".encode("utf-16-le"), "not UTF-8"),
+        ("a.csv", "id, the_text\n1, a\n", "each ',' is followed by a space"),
+        ("a.csv", "id,the_text,n\n1,a,5\nTotal,,5\n", "line 3: looks like a row of totals"),
+        ("a.csv", "the_text\na,1\nb,2\nc,3\n", "line 2: has 2 fields"),
+        ("a.json", '[{"id": 1},\n]', "line 2, column 1: not valid JSON: remove the comma"),
+        ("a.jsonl", '[\n{"id": 1}\n]', "belongs in a .json file"),
         ("a.csv", "id,the_text\n", "has no rows"),
-        ("a.json", '{"id": 1}\n{"id": 2}\n', "must be named .jsonl"),
+        ("a.json", '{"id": 1}\n{"id": 2}\n', "belong in a .jsonl file"),
         ("a.xlsx", "id,the_text\n", "cannot be read as a workbook"),
         ("a.parquet", "id,the_text\n", "cannot be read as Parquet"),
         ("a.xls", "", "save it as .xlsx or .csv"),

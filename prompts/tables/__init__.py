@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from callsheet.prompts.documents import FORMATS, Items, json_lines, listed, opened, read_document
+from callsheet.prompts.json_stream import JsonStream
 from callsheet.prompts.problems import BadInput, Problem
 from callsheet.prompts.tables.delimited import DELIMITERS, delimited_rows
 from callsheet.prompts.tables.names import Names
@@ -36,7 +37,7 @@ def scan_table(
 
     `expected` names the columns that the caller may look for. They mark the header under a title, and a column
     that differs from one only in letter case or spacing takes its name. `only_expected` lets the reader skip others.
-    With `key_column`, a JSON or YAML document may be a mapping of rows by that column.
+    With `key_column`, a JSON document may be a mapping of rows by that column.
     """
     path, sheet = split_sheet(path)
     suffix, names = path.suffix.lower(), Names(expected)
@@ -70,8 +71,23 @@ def split_sheet(path: Path) -> tuple[Path, str | None]:
 
 def _records(stream: IO[bytes], path: Path, key_column: str | None) -> Items:
     if (format := FORMATS[path.suffix.lower()]) == "ndjson":
-        return json_lines(stream, path.name)
-    document = read_document(stream, format, path.name, keep_text=True)
-    if key_column and isinstance(document, dict) and all(isinstance(row, dict) for row in document.values()):
-        return ((f"{path.name}, {key}", {key_column: key} | row) for key, row in document.items())
-    return listed(document, path.name)
+        yield from json_lines(stream, path.name)
+    elif format == "yaml":
+        yield from listed(read_document(stream, format, path.name, keep_text=True), path.name)
+    else:
+        yield from _json_records(JsonStream(stream, path.name), path.name, key_column)
+
+
+def _json_records(document: JsonStream, source: str, key_column: str | None) -> Items:
+    if document.peek() == "[":
+        yield from ((f"{source}[{index}]", row) for index, row in enumerate(document.elements()))
+    elif document.peek() == "{" and key_column:
+        for key in document.keys():  # noqa: SIM118
+            if not isinstance(row := document.value(), dict):
+                raise BadInput([Problem(source, f"must be a list of records, or a mapping of them by {key_column}")])
+            yield f"{source}, {key}", {key_column: key} | row
+    elif document.peek():
+        document.value()
+        document.finish()
+        raise BadInput([Problem(source, "must be a list of items, with no mapping around it")])
+    document.finish()

@@ -29,7 +29,7 @@ def cell_text(value: object, number_format: str) -> str:
         return value.date().isoformat()
     if isinstance(value, datetime.datetime | datetime.time):
         return str(value) if value.second or "s" in number_format.lower() else str(value).removesuffix(":00")
-    return "" if value is None else str(value)
+    return str(value)
 
 
 def _number(value: float, style: _Style) -> str:

@@ -1,13 +1,15 @@
 """Parquet, a few rows at a time."""
 
+from collections.abc import Iterator
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from callsheet.prompts.documents import Items
+from callsheet.prompts.limits import MAX_ROW_BYTES, MB
 from callsheet.prompts.native import as_json_value
-from callsheet.prompts.problems import BadInput, Problem, quote
+from callsheet.prompts.problems import BadInput, Problem, TooLarge, quote
 from callsheet.prompts.tables.grid import check_unique
 from callsheet.prompts.tables.names import Names
 
@@ -23,13 +25,27 @@ def parquet_rows(stream: IO[bytes], source: str, names: Names, only_expected: bo
         is_narrowed = only_expected and not names.expected.isdisjoint(header)
         chosen = {old: new for old, new in zip(given, header, strict=True) if new in names.expected or not is_narrowed}
         number = 0
-        for batch in file.iter_batches(_BATCH_ROWS, columns=list(chosen), use_threads=False):
+        for batch in _batches(file, list(chosen), source):
             for values in zip(*(_values(batch.column(name)) for name in chosen), strict=True):
                 number += 1
                 place = f"{source}, row {number}"
                 yield place, _row(place, dict(zip(chosen.values(), values, strict=True)))
     except (OSError, ValueError, OverflowError, KeyError, pa.ArrowException) as error:
         raise BadInput([Problem(source, f"cannot be read as Parquet: {str(error).strip()}")]) from None
+
+
+def _batches(file: Any, columns: list[str], source: str) -> Iterator[Any]:
+    for index in range(file.num_row_groups):
+        # Not each column's size: asking for that aborts the process if the file is damaged.
+        group = file.metadata.row_group(index)
+        size = max(group.total_byte_size, 1)
+        # Every row may repeat one value that is as large as the whole group.
+        rows = min(_BATCH_ROWS, 4 * MB * group.num_rows // size, max(8, 32 * MB // size))
+        for batch in file.iter_batches(max(rows, 1), row_groups=[index], columns=columns, use_threads=False):
+            if batch.nbytes > MAX_ROW_BYTES * max(batch.num_rows, 1):
+                raise TooLarge([Problem(source, f"a row may have {MAX_ROW_BYTES // MB} MB")])
+            batch.validate(full=True)
+            yield batch
 
 
 def _values(column: Any) -> Any:

@@ -3,19 +3,20 @@
 import re
 import warnings
 from collections.abc import Iterator
-from itertools import islice, repeat
+from itertools import repeat
 from typing import IO, Any
 from zipfile import ZipFile
 
+from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.xml.constants import MAX_ROW, SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import iterparse
 
 from callsheet.prompts.documents import Items
-from callsheet.prompts.limits import MAX_WORKBOOK_BYTES, MB
+from callsheet.prompts.limits import MAX_ROW_BYTES, MAX_WORKBOOK_BYTES, MB
 from callsheet.prompts.problems import BadInput, Problem, TooLarge, not_defined, quote
 from callsheet.prompts.tables.cell_text import cell_text
-from callsheet.prompts.tables.grid import TOP_ROWS, Row, find_header, grid_rows
+from callsheet.prompts.tables.grid import Row, find_header, grid_rows, top_rows
 from callsheet.prompts.tables.names import Names
 
 _MAIN = f"{{{SHEET_MAIN_NS}}}"
@@ -86,7 +87,7 @@ def _choose(sheets: dict[str, Any], source: str, sheet_name: str | None, names: 
         return sheets[sheet_name]
     fits = {}
     for title, sheet in sheets.items() if len(sheets) > 1 else ():
-        top = list(islice((row for row in _rows(sheet, None, source) if not row.is_blank), TOP_ROWS))
+        top = top_rows(_rows(sheet, None, source))
         if top and sheet.sheet_state == "visible":
             fits[title] = names.count_in(top[find_header(top, names)].cells)
     best = [title for title, fit in fits.items() if fit == max(fits.values())] or list(sheets)[:1]
@@ -107,13 +108,17 @@ def _rows(sheet: Any, formulas: Any, source: str) -> Iterator[Row]:
         for cell, formula in zip(cells, as_written, strict=False):
             if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
                 fault = "has a formula with no saved result; open the file in a spreadsheet program and save it"
-        texts = [_text(cell) for cell in cells]
-        while texts and not texts[-1]:
-            texts.pop()
+        filled = [cell for cell in cells if cell is not EMPTY_CELL and cell.value not in (None, "")]
+        # Many cells can name the same long text.
+        if sum(len(cell.value) for cell in filled if isinstance(cell.value, str)) > MAX_ROW_BYTES:
+            raise TooLarge([Problem(f"{source}, row {number}", f"a row may have {MAX_ROW_BYTES // MB} MB")])
+        texts = [""] * (filled[-1].column if filled else 0)
+        for cell in filled:
+            texts[cell.column - 1] = _text(cell)
         yield Row(f"{source}, row {number}", texts, fault)
 
 
 def _text(cell: Any) -> str:
     if isinstance(value := cell.value, str):
         return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value) if "_x" in value else value
-    return "" if value is None else cell_text(value, cell.number_format)
+    return cell_text(value, cell.number_format)
