@@ -156,6 +156,11 @@ def test_invariance_verdicts(rows, verdict, reason):
     assert reason in str(report)
 
 
+def test_decisions_that_never_flipped_pass_only_once_rare_flips_would_have_shown():
+    rows = simulated({"A": 0, "C": 0}, items=80, repeats=2, noise=0).with_columns(rejects=pl.col("p") > 0.5)
+    assert [invariance(rows, AC, "rejects", tolerance).verdict for tolerance in (0.04, 0.05)] == ["undecided", "pass"]
+
+
 def test_shifts_that_cancel_in_the_mean_still_fail():
     shift = pl.when(pl.col("arm") == "C").then(pl.col("item") % 2 * 0.3 - 0.15).otherwise(0)
     report = invariance(
@@ -201,6 +206,14 @@ WORDY = ROWS.with_columns(p=pl.when(pl.col("item") == 1).then(pl.lit("unsure")).
 def test_a_slip_is_named(call, cause):
     with pytest.raises(BadInput, match=cause):
         call()
+
+
+def test_only_the_answers_that_are_compared_need_a_cluster():
+    rows = simulated({"A": 0, "C": 0, "other": 0}, items=6)
+    rows = without(rows, item=[5]).with_columns(pl.when(pl.col("arm") != "other", pl.col("item") != 5).then("repo"))
+    assert compare(rows, AC, "p", cluster="repo").get("m", "difference").count == 5
+    with pytest.raises(BadInput, match="1 items have no 'repo', such as '4'"):
+        compare(rows.with_columns(pl.when(pl.col("item") != 4).then("repo")), AC, "p", cluster="repo")
 
 
 def test_words_among_numbers_are_missing_only_on_request():

@@ -32,8 +32,10 @@ def describe_arms(frame: pl.DataFrame, ignored: Iterable[str]) -> list[Arm]:
     ]
     # Most columns show in the first rows that they vary, which spares reading them whole.
     for part in (frame.head(2000), frame):
-        counts = part.group_by("arm").agg(pl.col(name).n_unique() for name in columns)
-        columns = [name for name in columns if counts[name].max() == 1]
+        arms = part["arm"].n_unique()
+        columns = [
+            name for name in columns if pl.DataFrame([part["arm"], part[name].alias("label")]).n_unique() == arms
+        ]
     firsts = frame.filter(pl.col("arm").is_first_distinct()).sort("arm")
     texts = {plain_name(name): as_texts(firsts[name]) for name in columns}
     originals = _originals(frame, firsts)

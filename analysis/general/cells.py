@@ -1,6 +1,6 @@
 """Turns a user's frame into the one shape that the analyses read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -37,9 +37,14 @@ class Cells:
     kind: Kind
     arms: list[Arm]
     cluster_name: str
+    item_names: pl.Series  # one for each row
 
-    def by_model(self) -> dict[str, pl.DataFrame]:
-        return by_model(self.rows)
+    def of_arms(self, names: Iterable[str]) -> pl.DataFrame:
+        """The rows of these arms, once each of their answered items is known to lie in one cluster."""
+        is_kept = self.rows["arm"].is_in(list(names))
+        if self.cluster_name == "item":
+            return self.rows.filter(is_kept)
+        return _one_cluster_an_item(self.rows.filter(is_kept), self.item_names.filter(is_kept), self.cluster_name)
 
 
 def by_model(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
@@ -105,9 +110,7 @@ def prepare(
         model, arm, item = frame.filter(~is_first).select(KEY[:3]).row(0)
         cell = f"model {quote(model)}, arm {quote(arm)} and item {quote(str(item))}"
         raise bad("data", f"has several rows for {cell}; number them in a column 'repeat'")
-    if cluster:
-        rows = _one_cluster_an_item(rows, frame["item"], cluster)
-    return Cells(rows, kind, describe_arms(frame, [given.name]), cluster or "item")
+    return Cells(rows, kind, describe_arms(frame, [given.name]), cluster or "item", frame["item"])
 
 
 def numbered(column: pl.Series) -> pl.Series:
@@ -116,7 +119,7 @@ def numbered(column: pl.Series) -> pl.Series:
 
 def _one_cluster_an_item(rows: pl.DataFrame, items: pl.Series, cluster: str) -> pl.DataFrame:
     low, high = pl.col("cluster").min().over("item"), pl.col("cluster").max().over("item")
-    faults = rows.select(is_split=low != high, is_lacking=low.is_null())
+    faults = rows.select(is_split=low != high, is_lacking=low.is_null() & IS_ANSWERED)
     if (lacking := items.filter(faults["is_lacking"]).unique(maintain_order=True)).len():
         cause = f"{len(lacking):,} items have no {quote(cluster)}, such as {quote(str(lacking[0]))}"
         raise bad("cluster", f"{cause}; leave them out with --where, or choose another label")

@@ -11,7 +11,7 @@ from callsheet.prompts.problems import BadInput, Problem, not_defined, quote
 if TYPE_CHECKING:
     import pandas as pd
 
-Frame: TypeAlias = "pl.DataFrame | pd.DataFrame"
+Frame: TypeAlias = "pl.DataFrame | pl.LazyFrame | pd.DataFrame"
 Where: TypeAlias = Mapping[str, object]
 ReadAs = Literal["number", "category"]
 
@@ -31,8 +31,8 @@ def bad(place: str, cause: str) -> BadInput:
 
 
 def as_polars(data: Frame) -> pl.DataFrame:
-    if isinstance(data, pl.DataFrame):
-        return data
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy().collect()
     if not hasattr(data, "reset_index"):
         raise TypeError(f"expected a Polars or pandas DataFrame, not {type(data).__name__}")
     table = data.reset_index(drop=not any(name and name not in data for name in data.index.names))

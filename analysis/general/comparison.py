@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -71,7 +72,7 @@ def measure(pairing: Pairing, pairs: Pairs) -> dict[str, Statistic]:
         found |= {"mean_first": mean(rows, FIRST), "mean_second": mean(rows, SECOND)}
     if len(repeated := rows.drop_nulls("noise")):
         noise = pl.col("noise")
-        found[f"repeat_{moved}"] = mean(repeated, noise, floor=0)
+        found[f"repeat_{moved}"] = replace(mean(repeated, noise), bounds=found[moved].bounds)
         found["excess"] = mean(repeated, pairing.distance.cast(pl.Float64) - noise)
     return found
 

@@ -48,7 +48,7 @@ def factors(
         | {column: pl.Series([arm.labels[label] for arm in arms]) for column, label in names.items()}
         | {"stratum": pl.Series([repr([arm.labels.get(label) for label in strata]) for arm in arms]).rank("dense")}
     ).cast({column: pl.Enum(each) for column, each in crossing.items()})
-    rows = cells.rows.join(design, on="arm", maintain_order="left")
+    rows = cells.of_arms(arm.name for arm in arms).join(design, on="arm", maintain_order="left")
     # Holm's adjustment works far out in the tails, where percentiles are too bold.
     bootstrap = Bootstrap(rows["cluster"], by_jackknife=True)
     for model, own in by_model(rows).items():

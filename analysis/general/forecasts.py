@@ -50,16 +50,22 @@ def calibration(
     group = pair or cluster
     extra = {"event": truth} | ({"pair": group} if group else {})
     cells = prepare(data, field, cluster=cluster or pair, where=where, read_as=read_as, extra=extra)
-    rows = cells.rows.with_columns(
-        value=_probabilities(cells.rows["value"], cells.kind, field, scale),
-        event=as_events(cells.rows["event"], truth, positive),
-        pair=numbered(cells.rows["pair"]) if group else None,
+    labelled = set(cells.rows.drop_nulls("event")["arm"].unique())
+    if not labelled:
+        raise bad("truth", f"no cell has a value of {quote(truth)}")
+    rows = cells.of_arms(labelled)
+    rows = rows.with_columns(
+        value=_probabilities(rows["value"], cells.kind, field, scale),
+        event=as_events(rows["event"], truth, positive),
+        pair=numbered(rows["pair"]) if group else None,
     )
     # Clusters that are pairs need not be named twice.
     if not pair and group and not _are_pairs(rows):
         rows = rows.with_columns(pair=None)
     event = quote(truth if positive is None else f"{truth} = {positive}")
     report = Report(f"{field} as the probability of {event}", "answers", cells.cluster_name)
+    if others := [arm.name for arm in cells.arms if arm.name not in labelled]:
+        report.notices.append(f"These arms have no {quote(truth)}, and are left out: {listing(others)}.")
     bootstrap = Bootstrap(rows["cluster"], draws, seed)
     planned = dict(rows.select(KEY[1:]).unique().group_by("arm").len().iter_rows())
     scores, bins, curve = [], [], []

@@ -8,7 +8,7 @@ import polars as pl
 
 from callsheet.analysis.bootstrap import DRAWS, Bootstrap
 from callsheet.analysis.general.arms import Arm, one_for_each_request, select, shared_labels
-from callsheet.analysis.general.cells import IS_ANSWERED, Cells, lacks, version_notice
+from callsheet.analysis.general.cells import IS_ANSWERED, Cells, by_model, lacks, version_notice
 from callsheet.analysis.general.columns import Kind, bad, listing, text_of
 from callsheet.prompts.problems import quote
 
@@ -49,8 +49,8 @@ class Pairing:
             raise bad("arms", f"{listing(sorted(both))} would be on both sides of the comparison")
         self._labels = shared_labels(self.sides)
         self._roles = self._assign_roles()
-        compared = cells.rows.filter(pl.col("arm").is_in(sorted(first | second)))
-        self.bootstrap = Bootstrap(compared["cluster"], draws, seed, by_jackknife=by_jackknife)
+        self._rows = cells.of_arms(self._roles["arm"])
+        self.bootstrap = Bootstrap(self._rows["cluster"], draws, seed, by_jackknife=by_jackknife)
 
     @property
     def distance(self) -> pl.Expr:
@@ -68,7 +68,7 @@ class Pairing:
     def __iter__(self) -> Iterator[Pairs]:
         """Models with no cell in these arms are left out."""
         is_paired = False
-        for model, own in self.cells.by_model().items():
+        for model, own in by_model(self._rows).items():
             rows = own.join(self._roles, on="arm", maintain_order="left")
             if rows["is_compared"].any():
                 pairs = self._pair(model, rows)

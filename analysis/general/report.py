@@ -156,7 +156,8 @@ def p_text(p_value: float | None) -> str:
 
 def number_style(values: pl.Series) -> str:
     """A format that shows about four digits of the values' range."""
-    span = value_span(values)
+    largest = pl.select(pl.lit(values).abs().max()).item() if values.dtype.is_float() else None
+    span = min(value_span(values), 10 * (largest or 1))
     return f"z,.{min(max(3 - math.floor(math.log10(span)), 0), 12)}f"
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from callsheet.analysis.bootstrap import DRAWS, FEWEST_CLUSTERS
+from callsheet.analysis.bootstrap import DRAWS, FEWEST_CLUSTERS, TAIL
 from callsheet.analysis.general.cells import prepare
-from callsheet.analysis.general.columns import Frame, ReadAs, Where, bad
+from callsheet.analysis.general.columns import Frame, Kind, ReadAs, Where, bad
 from callsheet.analysis.general.comparison import heading, measure, movement_name
 from callsheet.analysis.general.pairs import Pairing, Pairs
 from callsheet.analysis.general.report import Finding, Report, Value, number_style, told, value_span
@@ -56,7 +56,11 @@ def invariance(
     pairing = Pairing(cells, arms, draws, seed)
     title = f"{heading(pairing, field, positive)}, with a tolerance of {tolerance:g}"
     report = Invariance(title, "pairs", cells.cluster_name, notices=pairing.notices, arms=pairing.names)
-    style, span, moved = number_style(cells.rows["value"]), value_span(cells.rows["value"]), movement_name(cells.kind)
+    style, moved = number_style(cells.rows["value"]), movement_name(cells.kind)
+    # A few items that happen to agree prove little. One more number, moved the whole way, must not break the
+    # tolerance; and a category always moves the whole way, so flips at that rate must be unlikely to go unseen.
+    unseen = value_span(cells.rows["value"]) if cells.kind is Kind.NUMBER else -math.log(TAIL)
+    fewest_items = round(unseen / tolerance, 6)
     rulings, rows = {}, []
     for pairs in pairing:
         statistics = measure(pairing, pairs)
@@ -64,7 +68,7 @@ def invariance(
         names = ("difference", "excess" if "excess" in statistics else moved)
         values: dict[str, Value] = {name: statistics[name] for name in names if name in statistics}
         found = report.add(pairs.model, values or {moved: math.nan}, 0, dropped=pairs.dropped)
-        ruling = rulings[pairs.model] = _rule(pairs, list(found.values()), tolerance, span)
+        ruling = rulings[pairs.model] = _rule(pairs, list(found.values()), tolerance, fewest_items)
         for each in found.values():
             each.details.update(verdict=ruling.verdict.value, items_needed=ruling.items_needed)
         excess = told(found, "excess", f"+{style}") if moved not in found else f"at most {told(found, moved, style)}"
@@ -78,10 +82,10 @@ def invariance(
     return report
 
 
-def _rule(pairs: Pairs, findings: list[Finding], tolerance: float, span: float) -> _Ruling:
+def _rule(pairs: Pairs, findings: list[Finding], tolerance: float, fewest_items: float) -> _Ruling:
     if pairs.rows.is_empty():
         return _Ruling(Verdict.UNDECIDED, "it has no complete pair")
-    checks = [_Check.of(pairs, each, tolerance, span) for each in findings]
+    checks = [_Check.of(pairs, each, tolerance, fewest_items) for each in findings]
     if failed := [each.name for each in checks if each.fails]:
         return _Ruling(Verdict.FAIL, f"the {' and the '.join(failed)} {'are' if failed[1:] else 'is'} beyond tolerance")
     if pairs.dropped > MAX_DROPPED_SHARE * (len(pairs.rows) + pairs.dropped):
@@ -114,13 +118,12 @@ class _Check:
     items_needed: float
 
     @classmethod
-    def of(cls, pairs: Pairs, finding: Finding, tolerance: float, span: float) -> "_Check":
+    def of(cls, pairs: Pairs, finding: Finding, tolerance: float, fewest_items: float) -> "_Check":
         name, value, low, high = finding.statistic, finding.estimate or 0.0, finding.low, finding.high
         items = (pairs.rows.drop_nulls("noise") if name == "excess" else pairs.rows)["item"].n_unique()
         can_fail, is_signed = name in ("difference", "excess"), name == "difference"
         margin = tolerance - (abs(value) if is_signed else value)
-        # A few items that happen to agree prove little: one more, moved the whole way, must not break the tolerance.
-        fewest = round(span / tolerance, 6) if margin >= 0 else 0
+        fewest = fewest_items if margin >= 0 else 0
         if low is None or high is None:
             needed = max(items * FEWEST_CLUSTERS / (finding.clusters or 1), fewest)
             return cls(name, items, margin, can_fail, passes=False, fails=False, items_needed=needed)
