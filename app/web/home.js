@@ -32,9 +32,9 @@ export function welcome() {
   return h(
     "section.card.alone",
     h("h1", "No plans yet"),
-    h("p", "A plan appears here as soon as it is in the ledger. Write one and run it:"),
-    h("pre.body", "callsheet init\ncallsheet run plan.yaml"),
-    h("p", "Or send one to this service:"),
+    h("p", "A plan appears here as soon as it is in the ledger. To run a first one on made-up answers:"),
+    h("pre.body", "callsheet init\ncallsheet simulate &\ncallsheet run plan.yaml"),
+    h("p", "Or send this service a plan with its items in it:"),
     h("pre.body", `curl -H 'Content-Type: application/yaml' \\\n  --data-binary @plan.yaml ${address}`),
     note("The ", h("a", { href: "docs" }, "API reference"), " has every route."),
   );
