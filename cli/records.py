@@ -73,6 +73,8 @@ def bundle(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="[default: NAME.zip]")] = None,
 ) -> None:
     """Write a plan's whole record, with a manifest of hashes, to one zip file."""
+    from rich import filesize
+
     from callsheet.analysis.exports.companions import with_companions
     from callsheet.cli.harness import on_ledger
     from callsheet.cli.terminal import say, show
@@ -87,7 +89,7 @@ def bundle(
             return await write_bundle(database, names, file)
 
     report = on_ledger(action)
-    show(f"Wrote {path} ({path.stat().st_size / 1e6:,.1f} MB).")
+    show(f"Wrote {path} ({filesize.decimal(path.stat().st_size)}).")
     if running := report.cells.get("running"):
         say(f"Note: {running:,} of the cells are running, and the bundle does not have their replies.")
     _conclude(report)
