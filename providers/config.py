@@ -157,7 +157,7 @@ def _whole(name: str, entry: object, problems: Problems) -> object:
     if not isinstance(entry, dict):
         return entry
     if (preset := presets.preset_of(name, entry)) is None:
-        return presets.with_quirks_of_host(entry)
+        return presets.with_quirks_of_host({key: value for key, value in entry.items() if key != "preset"})
     if not isinstance(preset, str) or preset not in presets.presets():
         problems.add(f"providers.{name}", not_defined("preset", str(preset), presets.presets()))
         return entry
