@@ -1,5 +1,6 @@
 """Decides which of a provider's cells leave, and when."""
 
+from collections import Counter
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -42,13 +43,16 @@ def pricing(lane: asyncpg.Record, cell: asyncpg.Record, at: float) -> tuple[Pric
 
 
 class Booking:
-    def __init__(self, locked: LockedQuota, who: int, max_calls: int, max_bytes: int) -> None:
+    def __init__(
+        self, locked: LockedQuota, who: int, max_calls: int, max_bytes: int, freed_slots: Counter[str] | None = None
+    ) -> None:
         self._config, self._quota, self._now = locked.config, locked.quota, locked.now
         self._until = locked.now + LOOKAHEAD_S
         self._who = who
         self._bytes_left = max_bytes
         self._rooms: dict[str, int] = {}
         self._is_courteous = locked.now - locked.quota.urgent_at < courtesy.LASTS_S
+        self._freed = Counter() if self._is_courteous or freed_slots is None else freed_slots
         self.room = min(max_calls, courtesy.CLAIM_CALLS) if self._is_courteous else max_calls
         self.wait_s = POLL_S
         self.taken: list[Taken] = []
@@ -154,7 +158,8 @@ class Booking:
         for model, room in self._rooms.items():
             self._rooms[model] = _share(room, sum(model in line[who].priorities for who in rivals) or 1)
         if self._config.concurrency:
-            self.room = min(self.room, _share(self._config.concurrency - quota.in_flight, len(rivals)))
+            free = self._config.concurrency - quota.in_flight + self._freed.total()
+            self.room = min(self.room, _share(free, len(rivals)))
         self.room = quota.pace.room(self._now, self._until, min(self.room, sum(self._rooms.values())))
         if self.room <= 0:
             self._wake_for(quota.pace.next_at)
@@ -166,8 +171,8 @@ class Booking:
         if model not in self._rooms:
             gauge = self._quota.gauge(model)
             gauge.review(self._now)
-            slots = self._config.limits_of(model).concurrency or self._config.concurrency
-            self._rooms[model] = gauge.room(self._now, self._until, self.room, slots)
+            slots = self._config.limits_of(model).concurrency or self._config.concurrency or gauge.window
+            self._rooms[model] = gauge.room(self._now, self._until, self.room, slots + self._freed[model])
         return self._rooms[model]
 
     def _wake_for(self, at: float) -> None:

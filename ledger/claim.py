@@ -1,6 +1,7 @@
 """The first commit: takes what a provider's limits allow, and records the attempts before they leave."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import asyncpg
@@ -34,12 +35,19 @@ class Claim:
     wait_s: float | None = None  # until asking again is worthwhile; None if there is no work
 
 
-async def claim(database: Database, claimant: Claimant, provider_id: int, max_calls: int, max_bytes: int) -> Claim:
+async def claim(
+    database: Database,
+    claimant: Claimant,
+    provider_id: int,
+    max_calls: int,
+    max_bytes: int,
+    freed_slots: Callable[[], Counter[str]] = Counter,
+) -> Claim:
     async with database.worker_transaction() as connection:
         locked = await lock_quota(connection, provider_id)
         claimed = Claim()
         lanes = await connection.fetch(SQL["lock_ready_lanes"], provider_id, claimant.plan_id, False)
-        booking = Booking(locked, claimant.plan_id or 0, max_calls, max_bytes)
+        booking = Booking(locked, claimant.plan_id or 0, max_calls, max_bytes, freed_slots())
         if wanted := booking.rooms(lanes):
             cells = await connection.fetch(SQL["pick"], *columns(wanted, 7), booking.room)
             purses = await lock_purses(connection, lanes)

@@ -59,10 +59,10 @@ class Gauge(msgspec.Struct, omit_defaults=True):
         elif self.learner.review(now):
             self.start_probing(now)
 
-    def room(self, now: float, until: float, at_most: int, slots: int | None) -> int:
+    def room(self, now: float, until: float, at_most: int, slots: int) -> int:
         if self.free_at > until:
             return 0
-        at_most = min(at_most, (slots or self.window) - self.in_flight)
+        at_most = min(at_most, slots - self.in_flight)
         return max(0, self.pace.room(now, until, min(at_most, 1) if self.probes else at_most))
 
     def token_limit(self, limits: Limits) -> float | None:

@@ -38,7 +38,7 @@ def drive(respond, seconds, latency_s=(0.2, 20), seed=1):
         pauses |= feedback.pauses
         gauge = quota.gauge("m")
         gauge.review(now)
-        for _ in range(0 if pauses else gauge.room(now, now + LOOKAHEAD_S, 256, None)):
+        for _ in range(0 if pauses else gauge.room(now, now + LOOKAHEAD_S, 256, gauge.window)):
             if (at := gauge.earliest(now, 100, NO_LIMITS)) > now + LOOKAHEAD_S:
                 break
             turn = gauge.book(at, 100, NO_LIMITS)

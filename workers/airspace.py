@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from callsheet.workers.turnstile import Turnstile
 
 # Past this, the call's slot may soon be another worker's.
 MAX_LATENESS_S = SILENT_AFTER_S / 2
+_QUICK_S = 2
 # Judging a large answer can take seconds, and the heartbeat must go on.
 _READ_IN_A_THREAD_BYTES = 64 * 1024
 
@@ -50,6 +51,19 @@ class Airspace:
 
     def attempt_ids(self) -> set[int]:
         return {exchange.call.attempt.id for exchange in (*self._flying.values(), *self._landed)}
+
+    def freed_slots(self) -> Counter[str]:
+        """By model: quick calls that have been answered and are not settled yet.
+
+        Their slots would else stand empty for a good share of the time. A slow call loses little, and may have been
+        rescued, which frees its slot too.
+        """
+        since = time.monotonic() - _QUICK_S
+        return Counter(
+            each.call.attempt.model
+            for each in self._landed
+            if each.status == 200 and not each.broke and each.call.leave_at > since
+        )
 
     def launch(self, calls: Iterable[Call]) -> None:
         for call in calls:

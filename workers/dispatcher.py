@@ -116,7 +116,9 @@ class Dispatcher:
             return _NO_ROOM_WAIT_S
         self._may_have_lost_a_claim, self._has_news = True, False
         try:
-            claimed = await claim(crew.database, crew.claimant, self._provider_id, max_calls, max_bytes)
+            claimed = await claim(
+                crew.database, crew.claimant, self._provider_id, max_calls, max_bytes, airspace.freed_slots
+            )
         except LedgerUnavailable:
             raise
         except Exception as error:
