@@ -60,7 +60,7 @@ class Simulator:
         self.script = script
         self.received: list[Received] = []
         self.batches = Batches(self.answer)
-        self.routes: list[Route] = [_list_models, partial(batch_routes.serve, self.batches, self.refusal_of_key)]
+        self.routes: list[Route] = [partial(batch_routes.serve, self.batches, self.refusal_of_key)]
         self.routed: list[Received] = []  # requests that a route served, which are in no other log
         self.peak_in_flight = 0
         self.host = "127.0.0.1"
@@ -187,7 +187,7 @@ class Simulator:
     def _serve_route(self, connection: Connection, http: HttpRequest) -> None:
         received = _received(len(self.routed) + 1, http)
         try:
-            reply = next(filter(None, (route(received) for route in self.routes)), None)
+            reply = next(filter(None, (route(received) for route in (*self.routes, _list_models))), None)
         except Exception as problem:
             reply = self._script_failed(problem)
         if reply is None:
