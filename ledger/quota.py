@@ -50,7 +50,7 @@ class Quota(msgspec.Struct, omit_defaults=True):
     def forget_findings(self, model: str) -> None:
         self.batch_queues.pop(model, None)
         gauge = self.gauge(model)
-        self.gauges[model] = Gauge(in_flight=gauge.in_flight, turns=gauge.turns)
+        self.gauges[model] = Gauge(in_flight=gauge.in_flight, turns=gauge.turns, pace=gauge.pace)
 
     def count_latency(self, seconds: float) -> None:
         self.latency_counts[bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
