@@ -9,6 +9,8 @@ from callsheet.providers.redaction import Redactor
 
 KEPT_OF_BROKEN_REPLY_BYTES = 64 * 1024
 NO_STATUS = 0  # of a reply that did not come over HTTP
+# Parsed, a value takes up to a hundred times the room that it had in the reply.
+MAX_REPLY_VALUES = 2_000_000
 
 
 class Reader:
@@ -20,6 +22,9 @@ class Reader:
         self, status: int, headers: Mapping[str, str], received: bytes, schema: bytes | None, output_cap: int = 0
     ) -> Result:
         """Of a whole reply. `headers` must ignore letter case, or hold lower-case names."""
+        if len(received) > MAX_REPLY_VALUES and sum(map(received.count, (b",", b"[", b"{"))) > MAX_REPLY_VALUES:
+            cause = f"the reply holds more than the limit of {MAX_REPLY_VALUES:,} values"
+            return self.broken(Result(Outcome.SERVER_ERROR, cause), status, received)
         body = self._redactor.body(received, is_error=status not in (200, NO_STATUS))
         result = self._wire.read(status, headers, body)
         if result.outcome is Outcome.ACCEPTED:

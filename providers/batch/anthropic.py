@@ -6,7 +6,18 @@ from typing import IO
 
 import msgspec
 
-from callsheet.providers.batch.api import PAGE, BatchApi, Line, Remote, Stage, blocks_of, segment, size_of
+from callsheet.providers.batch.api import (
+    PAGE,
+    BatchApi,
+    Line,
+    Moment,
+    Remote,
+    RemoteId,
+    Stage,
+    blocks_of,
+    segment,
+    size_of,
+)
 from callsheet.providers.protocols.bodies import at
 
 _STATUS_OF_ERROR = {
@@ -23,9 +34,9 @@ _STATUS_OF_ERROR = {
 
 
 class _Batch(msgspec.Struct):
-    id: str
+    id: RemoteId
     processing_status: str
-    created_at: datetime
+    created_at: Moment
     request_counts: dict[str, int]
     cancel_initiated_at: datetime | None = None
 

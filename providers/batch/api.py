@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any, ClassVar, Literal, NamedTuple
+from datetime import datetime
+from typing import IO, Annotated, Any, ClassVar, Literal, NamedTuple
 from urllib.parse import quote
 
 import httpx
@@ -18,6 +19,8 @@ from callsheet.providers.reading import Reader
 Stage = Literal["validating", "running", "completed", "expired", "cancelled", "failed"]
 UNDER_WAY = ("validating", "running")
 PAGE = 100
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+RemoteId = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,1000}$")]
 
 
 @dataclass
@@ -107,10 +110,10 @@ class BatchApi(ABC):
 
     async def _json(self, method: str, url: str, kind: Any, **options: Any) -> Any:
         async with self._exchange(method, url, **options) as response:
-            body = await response.aread()
+            body = await _body_of(response)
         try:
             return msgspec.json.decode(body, type=kind)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             result = Result(Outcome.SERVER_ERROR, f"the Batch API's reply cannot be read: {error}")
             raise BatchTrouble(self.reader.broken(result, response.status_code, body)) from None
 
@@ -119,7 +122,7 @@ class BatchApi(ABC):
         try:
             async with self._http.stream(method, url, follow_redirects=method == "GET", **options) as response:
                 if not response.is_success:
-                    body = await response.aread()
+                    body = await _body_of(response)
                     raise BatchTrouble(self.reader.result(response.status_code, response.headers, body, None))
                 yield response
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -135,6 +138,16 @@ class BatchApi(ABC):
             request.headers.pop(name, None)
             if (request.url.scheme, request.url.netloc) == (home.scheme, home.netloc):
                 request.headers[name] = value
+
+
+async def _body_of(response: httpx.Response) -> bytes:
+    body = bytearray()
+    async for block in response.aiter_bytes():
+        body += block
+        if len(body) > MAX_REPLY_BYTES:
+            cause = f"the Batch API's reply is larger than the limit of {MAX_REPLY_BYTES // MB} MB"
+            raise BatchTrouble(Result(Outcome.SERVER_ERROR, cause))
+    return bytes(body)
 
 
 def segment(name: str) -> str:

@@ -1,12 +1,22 @@
 """Gemini's Batch API: a resumable upload, an operation to poll, and a file of responses."""
 
 from collections.abc import AsyncIterator
-from datetime import datetime
 from typing import IO, Any
 
 import msgspec
 
-from callsheet.providers.batch.api import PAGE, BatchApi, Line, Remote, Stage, blocks_of, segment, size_of
+from callsheet.providers.batch.api import (
+    PAGE,
+    BatchApi,
+    Line,
+    Moment,
+    Remote,
+    RemoteId,
+    Stage,
+    blocks_of,
+    segment,
+    size_of,
+)
 from callsheet.providers.protocols.bodies import at
 
 _STAGES: dict[str, Stage] = {
@@ -21,12 +31,12 @@ _STATUS_OF_GRPC_CODE = {3: 400, 4: 504, 5: 404, 7: 403, 8: 429, 9: 400, 11: 400,
 class _Metadata(msgspec.Struct, rename="camel"):
     state: str = ""
     display_name: str | None = None
-    create_time: datetime | None = None
+    create_time: Moment | None = None
     output: Any = None
 
 
 class _Operation(msgspec.Struct):
-    name: str
+    name: RemoteId
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     response: Any = None
     error: Any = None

@@ -1,11 +1,11 @@
 """OpenAI's Batch API: a file goes up, and two come back."""
 
 from collections.abc import AsyncIterator
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import msgspec
 
-from callsheet.providers.batch.api import PAGE, BatchApi, Line, Remote, Stage, segment
+from callsheet.providers.batch.api import PAGE, BatchApi, Line, Remote, RemoteId, Stage, segment
 from callsheet.providers.outcomes import Outcome, Result
 from callsheet.providers.protocols.bodies import at, listed
 
@@ -15,7 +15,7 @@ _QUEUE_IS_FULL = ("token_limit_exceeded", "request_limit_exceeded")
 
 
 class _Batch(msgspec.Struct):
-    id: str
+    id: RemoteId
     status: str
     created_at: float
     metadata: dict[str, Any] | None = None
@@ -34,7 +34,7 @@ class _File(msgspec.Struct):
 
 
 class _Response(msgspec.Struct):
-    status_code: int
+    status_code: Annotated[int, msgspec.Meta(ge=100, le=999)]
     body: msgspec.Raw
     request_id: str | None = None
 
