@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := analysis app cli ledger migrations prompts providers study workers
 
-.PHONY: install demo test test-tools lint tree benchmark constraints
+.PHONY: install demo test test-tools lint tree faults benchmark constraints
 
 install: .venv/installed
 
@@ -36,6 +36,9 @@ tree:
 	@find .tree/callsheet -maxdepth 1 -type l ! -exec test -e {} \; -delete
 	@for path in client/*.py $(PACKAGES); do \
 		test -e .tree/callsheet/$${path##*/} || ln -s ../../$$path .tree/callsheet/; done
+
+faults: install
+	cd tests && ../$(BIN)/python -m faults $(OPTIONS)
 
 benchmark: install
 	$(BIN)/python benchmarks/throughput.py

@@ -1,6 +1,5 @@
 """Workers that are killed, frozen, stopped or broken. These are real processes."""
 
-import random
 import signal
 import time
 from collections import Counter
@@ -8,7 +7,7 @@ from collections import Counter
 from callsheet.ledger.private.server import PrivateServer
 from callsheet.providers.simulator import Behaviour, completion
 from support.lab import Hold, finish, kill, open_lab, until
-from support.plans import item_number, matched, simple
+from support.plans import item_number, simple
 
 
 async def test_a_killed_run_resumes_without_sending_an_accepted_cell_again(lab):
@@ -173,34 +172,6 @@ async def test_replies_in_hand_outlast_a_database_outage(tmp_path):
             server.start()
             assert (await lab.completed()).attempts == {"accepted": 10}
             await until(lambda: lab.rows("SELECT 1 FROM ledger.workers WHERE pid = $1", newcomer.pid))
-    finally:
-        server.stop(immediate=True)
-
-
-async def test_three_workers_killed_again_and_again_and_a_postgres_crash(tmp_path):
-    """`open_lab` ends by checking that each request the provider logged has an attempt with its hash."""
-    rng = random.Random(7)
-    server = PrivateServer(tmp_path / "home")
-    try:
-        async with open_lab(server.start(), tmp_path) as lab:
-            behaviour = Behaviour(latency_s=0.05, latency_max_s=0.3, faults={"server_error": 0.02, "invalid": 0.02})
-            sim = await lab.provider(behaviour=behaviour, concurrency=2000, requests_per_minute=12_000)
-            await lab.submit(matched(1500, max_attempts=10))
-            workers = [await lab.spawn("worker") for _ in range(3)]
-            for turn in range(12):
-                goal = len(sim.received) + rng.randint(80, 200)
-                await until(lambda goal=goal: len(sim.received) >= goal)
-                await kill(workers[turn % 3])
-                workers[turn % 3] = await lab.spawn("worker")
-                if turn == 5:
-                    server.stop(immediate=True)
-                    server.start()
-            status = await lab.completed()
-
-            assert status.cells.accepted == 3000 and status.attempts["unknown"] > 0
-            acceptances = "SELECT count(*) FROM attempts WHERE outcome = 'accepted' GROUP BY cell_id"
-            assert await lab.column(acceptances) == [1] * 3000
-            assert await lab.column("SELECT attempt_id FROM attempts WHERE outcome IS NULL") == []
     finally:
         server.stop(immediate=True)
 

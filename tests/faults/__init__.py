@@ -1,0 +1,1 @@
+"""The seeded fault run; see docs/faults.md."""

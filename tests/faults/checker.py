@@ -1,0 +1,282 @@
+"""Judges a fault run from the provider's log, the run's journal and the ledger's public views.
+
+It imports nothing of Callsheet, nor of the rest of the run. Each check yields a line for each thing that is wrong.
+"""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import accumulate
+
+import asyncpg
+
+PROVIDER_LOG = "provider.jsonl"
+JOURNAL = "journal.json"
+
+# These are the manual's figures.
+SILENT_AFTER_S = 10
+MAX_UNKNOWNS = 5
+ANSWERS = ("accepted", "superseded", "invalid", "truncated", "refused")
+SPENDS_ALLOWANCE = ("invalid", "truncated", "refused", "server_error", "timeout", "network_error")
+
+_VIEWS = {
+    "cells": "SELECT plan, cell_id, model, arm, item, state FROM cells",
+    "attempts": """
+        SELECT plan, cell_id, attempt_id, number, date_part('epoch', started_at) AS started_at, outcome, error,
+               cost_usd, request_sha256, encode(sha256(request_bytes(attempt_id)), 'hex') AS rebuilt_sha256,
+               encode(sha256(response_body), 'hex') AS reply_sha256
+        FROM attempts ORDER BY attempt_id""",
+    "responses": "SELECT cell_id, attempt_id, (answer ->> 'n')::bigint AS n FROM responses",
+}
+
+
+@dataclass
+class Evidence:
+    requests: list
+    journal: dict
+    cells: list
+    attempts: list
+    responses: list
+
+
+async def gather(url, folder):
+    connection = await asyncpg.connect(url)
+    try:
+        async with connection.transaction(isolation="repeatable_read", readonly=True):
+            views = {name: [dict(row) for row in await connection.fetch(query)] for name, query in _VIEWS.items()}
+    finally:
+        await connection.close()
+    requests = [json.loads(line) for line in (folder / PROVIDER_LOG).read_text().splitlines()]
+    return Evidence(requests, json.loads((folder / JOURNAL).read_text()), **views)
+
+
+def judge(evidence):
+    """What each check that fails has found."""
+    return {check.__name__: found for check in CHECKS if (found := list(check(evidence)))}
+
+
+def every_request_is_recorded(evidence):
+    sent = [each for each in evidence.attempts if not (each["error"] or "").startswith("not sent")]
+    recorded = _by("request_sha256", sent)
+    for digest, requests in _by("sha256", evidence.requests).items():
+        starts = sorted(each["started_at"] for each in recorded[digest])
+        if len(requests) > len(starts):
+            yield f"request {digest} arrived {len(requests)} times, and the ledger sent it {len(starts)} times"
+        elif any(request["at"] < start - 0.1 for request, start in zip(requests, starts, strict=False)):
+            yield f"request {digest} arrived before its attempt began"
+
+
+def every_attempt_has_its_bytes_and_an_end(evidence):
+    for attempts in _by("cell_id", evidence.attempts).values():
+        for number, each in enumerate(attempts, 1):
+            if not (each["outcome"] and each["number"] == number and each["rebuilt_sha256"] == each["request_sha256"]):
+                yield f"attempt number {number} of its cell is {each}"
+
+
+def every_cell_is_accounted_for(evidence):
+    cells = _by("plan", evidence.cells)
+    for name, plan in evidence.journal["plans"].items():
+        if sorted([each["model"], each["arm"], each["item"]] for each in cells[name]) != sorted(plan["cells"]):
+            yield f"{name} has {len(cells[name])} cells, which are not the {len(plan['cells'])} that were submitted"
+        states = Counter(each["state"] for each in cells[name])
+        may_remain = {"pending"} if plan["status"]["state"] == "paused" else set()
+        if set(states) - {"accepted", "failed"} - may_remain:
+            yield f"{name} ended with {dict(states)}"
+
+
+def no_cell_fails_without_cause(evidence):
+    attempts = _by("cell_id", evidence.attempts)
+    for cell in evidence.cells:
+        if cell["state"] == "failed":
+            outcomes = Counter(each["outcome"] for each in attempts[cell["cell_id"]])
+            allowance = evidence.journal["plans"][cell["plan"]]["max_attempts"]
+            is_spent = sum(outcomes[each] for each in SPENDS_ALLOWANCE) >= allowance
+            if not (is_spent or outcomes["rejected"] or outcomes["unknown"] >= MAX_UNKNOWNS):
+                yield f"cell {cell['cell_id']} failed after {dict(outcomes)}"
+
+
+def no_acceptance_is_doubled(evidence):
+    accepted = [each for each in evidence.attempts if each["outcome"] == "accepted"]
+    for view, rows in ("attempts", accepted), ("responses", evidence.responses):
+        for cell_id, count in Counter(each["cell_id"] for each in rows).items():
+            if count > 1:
+                yield f"cell {cell_id} has {count} acceptances in {view}"
+
+
+def no_acceptance_is_lost(evidence):
+    accepted = {each["cell_id"] for each in evidence.cells if each["state"] == "accepted"}
+    responses = {(each["attempt_id"], each["cell_id"]) for each in evidence.responses}
+    answered = {each["cell_id"] for each in evidence.attempts if each["outcome"] in ("accepted", "superseded")}
+    for cell_id in (accepted ^ answered) | (accepted ^ {cell_id for _, cell_id in responses}):
+        yield f"the state, the attempts and the response of cell {cell_id} disagree on whether it is accepted"
+    for attempt_id, cell_id, _ in evidence.journal["sightings"]:
+        if (attempt_id, cell_id) not in responses:
+            yield f"the API showed attempt {attempt_id} as accepted, and now it is not"
+
+
+def no_accepted_cell_is_sent_again(evidence):
+    attempts = _by("cell_id", evidence.attempts)
+    for _, cell_id, seen_at in evidence.journal["sightings"]:
+        if any(each["started_at"] > seen_at + 0.1 for each in attempts[cell_id]):
+            yield f"cell {cell_id} was sent after the API had shown it as accepted"
+
+
+def every_stored_reply_is_the_providers(evidence):
+    """To that very request, with the outcome, the cost and the answer that it calls for."""
+    replies = {each["reply_sha256"]: each for each in evidence.requests if each["reply_sha256"]}
+    answers = {each["attempt_id"]: each["n"] for each in evidence.responses}
+    for each in evidence.attempts:
+        reply, outcome = replies.get(each["reply_sha256"]), each["outcome"]
+        if reply is None:
+            is_right = outcome not in ANSWERS
+        else:
+            is_right = (
+                reply["sha256"] == each["request_sha256"]
+                and reply["outcome"] == ("accepted" if outcome == "superseded" else outcome)
+                and answers.get(each["attempt_id"], reply["number"]) == reply["number"]
+                and (each["cost_usd"] == _usd(reply) or (each["cost_usd"] is None and outcome not in ANSWERS))
+            )
+        if not is_right:
+            yield f"the ledger has {each}, and the provider {reply}"
+
+
+def no_reply_is_lost(evidence):
+    """Only a worker that was killed may take replies with it. Those of a batch can always be fetched again."""
+    killed = {life["key"] for life in evidence.journal["lives"] if life["ended_by"] == "SIGKILL"}
+    stored = Counter(each["reply_sha256"] for each in evidence.attempts)
+    for each in _of_live_workers(evidence):
+        if each["reply_sha256"] and stored[each["reply_sha256"]] not in ((0, 1) if each["key"] in killed else (1,)):
+            yield f"the ledger has {stored[each['reply_sha256']]} copies of the reply to {each}"
+
+
+def no_worker_dies_by_itself(evidence):
+    for life in evidence.journal["lives"]:
+        if life["code"] and not (life["ended_by"] and life["code"] < 0):
+            yield f"the worker with {life['key']} exited with {life['code']}"
+
+
+def no_concurrency_is_exceeded(evidence):
+    for name, limit, peak in peaks(evidence):
+        if name.endswith("concurrency") and peak > limit:
+            yield f"{name} is {limit}, and the provider saw {peak}"
+
+
+def no_rate_is_exceeded(evidence):
+    for name, limit, peak in peaks(evidence):
+        if name.endswith("per_minute") and peak > limit:
+            yield f"{name} is {limit}, and the provider saw {peak}"
+    # In a shorter window the calls that already held a slot when it began may come on top.
+    slots = evidence.journal["limits"]["concurrency"]
+    for name, limit, requests in _limits(evidence):
+        if name.endswith("per_minute") and requests:
+            level = at = 0
+            room = slots * max(_weight(name, each) for each in requests)
+            for each in requests:
+                level, at = max(0, level - (each["at"] - at) * limit / 60) + _weight(name, each), each["at"]
+                if level > room:
+                    yield f"{name} is {limit}, and request {each['number']} is {level:.0f} ahead of that pace"
+                    break
+
+
+def no_budget_is_exceeded(evidence):
+    for name, usd in billed(evidence).items():
+        if usd > Decimal(budget := evidence.journal["plans"][name]["budget_usd"]):
+            yield f"the provider billed {name} ${usd}, and its budget is ${budget}"
+
+
+def the_status_agrees_with_the_views(evidence):
+    cells, attempts = _by("plan", evidence.cells), _by("plan", evidence.attempts)
+    for name, plan in evidence.journal["plans"].items():
+        status = plan["status"]
+        said = +Counter(status["cells"]), +Counter(status["attempts"]), Decimal(status["spend_usd"])
+        found = (
+            Counter(each["state"] for each in cells[name]),
+            Counter(each["outcome"] for each in attempts[name]),
+            sum(each["cost_usd"] or 0 for each in attempts[name]),
+        )
+        if said != found:
+            yield f"the status of {name} says {said}, and the views {found}"
+    for planned, counted in evidence.journal["counts"]:
+        if planned != counted:
+            yield f"a status counted {counted} of {planned} cells"
+
+
+CHECKS = [
+    every_request_is_recorded,
+    every_attempt_has_its_bytes_and_an_end,
+    every_cell_is_accounted_for,
+    no_cell_fails_without_cause,
+    no_acceptance_is_doubled,
+    no_acceptance_is_lost,
+    no_accepted_cell_is_sent_again,
+    every_stored_reply_is_the_providers,
+    no_reply_is_lost,
+    no_worker_dies_by_itself,
+    no_concurrency_is_exceeded,
+    no_rate_is_exceeded,
+    no_budget_is_exceeded,
+    the_status_agrees_with_the_views,
+]
+
+
+def billed(evidence):
+    return {name: sum(map(_usd, requests)) for name, requests in _by("plan", evidence.requests).items()}
+
+
+def peaks(evidence):
+    """Each limit's name and value, and the most that the provider saw: at once, or in any 60 s."""
+    for name, limit, requests in _limits(evidence):
+        if name.endswith("concurrency"):
+            spans = [(each["at"], each["replied_at"], 1) for each in requests if each["replied_at"]]
+        else:
+            spans = [(each["at"], each["at"] + 60, _weight(name, each)) for each in requests]
+        steps = sorted(step for start, end, weight in spans for step in ((start, weight), (end, -weight)))
+        yield name, limit, max(accumulate(change for _, change in steps), default=0)
+
+
+def sent_on_thawing(evidence):
+    """Requests that were on their way out when their worker froze, and arrived once it had been given up for dead.
+
+    No fence can stop those. They are known by an attempt from before the freeze that did not arrive then.
+    """
+    attempts, arrivals = _by("request_sha256", evidence.attempts), _by("sha256", evidence.requests)
+    by_key = _by("key", evidence.requests)
+    return {
+        each["number"]
+        for life in evidence.journal["lives"]
+        for froze_at, thawed_at in life["freezes"]
+        if thawed_at - froze_at > SILENT_AFTER_S / 2
+        for each in by_key[life["key"]]
+        if 0 <= each["at"] - thawed_at < 2
+        and sum(other["started_at"] < froze_at + 0.1 for other in attempts[each["sha256"]])
+        > sum(other["at"] < froze_at + 1 for other in arrivals[each["sha256"]])
+    }
+
+
+def _of_live_workers(evidence):
+    excused = sent_on_thawing(evidence)
+    return [each for each in evidence.requests if each["number"] not in excused]
+
+
+def _limits(evidence):
+    limits, live = evidence.journal["limits"], [each for each in _of_live_workers(evidence) if each["key"]]
+    by_model = _by("model", live)
+    yield from ((name, limit, live) for name, limit in limits.items() if name != "models")
+    for model, own in limits["models"].items():
+        yield from ((f"{model}: {name}", limit, by_model[model]) for name, limit in own.items())
+
+
+def _weight(limit_name, request):
+    return request["tokens"] if "tokens" in limit_name else 1
+
+
+def _usd(request):
+    return Decimal(request["microdollars"]) / 1_000_000
+
+
+def _by(field, rows):
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[field]].append(row)
+    return groups

@@ -1,0 +1,150 @@
+"""Sets the stage, strikes the faults as the work advances, and gathers the evidence."""
+
+import asyncio
+import json
+import random
+import signal
+from collections import Counter
+from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+import httpx
+
+from callsheet.ledger.database import Database
+from callsheet.ledger.private.server import PrivateServer
+from faults import checker, workload
+from faults.link import Link
+from faults.processes import Supervised
+from faults.user import User
+from faults.vendor import Vendor
+
+_LAST_FAULT_AT = 0.85
+_DRAIN_PATIENCE_S = 60
+
+
+class Loopback:
+    provider_host = database_host = "127.0.0.1"
+
+    def prefix(self, index):
+        return ()
+
+
+@dataclass
+class Shape:
+    items: int
+    faults: list  # in the order in which they strike
+    seed: int = 1
+    plans: int = 1
+    workers: int = 3
+    calls_per_s: int = 320
+    batch_lines: int = 200
+    worker_code: str = ""  # runs in each worker before the product does
+    ledger_sql: str = ""  # runs once the ledger is made
+
+
+class Run:
+    def __init__(self, shape, folder, network=None):
+        self.shape, self.folder, self.network = shape, folder, network or Loopback()
+        self.vendor = Vendor(shape.seed)
+        self.postgres, self.postgres_is_free = PrivateServer(folder), asyncio.Lock()
+        self.struck = Counter()
+        self._plans = workload.plans(shape.seed, shape.items, shape.plans)
+        self._limits = workload.limits(shape.calls_per_s)
+        self._dice = random.Random(shape.seed)
+        self._is_done = False
+
+    async def evidence(self):
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(asyncio.to_thread, self.postgres.stop, immediate=True)
+            await self._set_up(stack)
+            user = User(self.api, await stack.enter_async_context(httpx.AsyncClient(timeout=60, trust_env=False)))
+            async with asyncio.TaskGroup() as self._group:
+                schedule = self._group.create_task(self._follow_the_schedule())
+                await user.work(self._plans, self._disturbing_a_submission)
+                self._is_done = True
+                schedule.cancel()
+            await self._drain()
+            await user.look_again()
+            self.vendor.run_what_is_queued()
+            self._write(user)
+            return await checker.gather(self.postgres.url, self.folder)
+
+    async def _set_up(self, stack):
+        shape, network, simulator = self.shape, self.network, self.vendor.simulator
+        url = await asyncio.to_thread(self.postgres.start)
+        async with Database.open(url) as database, database.transaction() as connection:
+            await connection.execute(shape.ledger_sql or "SELECT")
+        await simulator.start(network.provider_host)
+        await stack.enter_async_context(simulator)
+        providers = workload.providers(simulator.base_url, self._limits, shape.batch_lines)
+        (self.folder / "providers.yaml").write_text(json.dumps(providers))
+
+        async def start(name, *arguments, **options):
+            link = await stack.enter_async_context(Link(url, network.database_host))
+            return await stack.enter_async_context(Supervised(name, self.folder, link, arguments, **options).running())
+
+        self.api = await start("api", "serve", "--port", "0", "--workers", "0")
+        self.workers = [
+            await start(f"worker{index}", "worker", code=shape.worker_code, prefix=network.prefix(index))
+            for index in range(shape.workers)
+        ]
+        await asyncio.shield(self.api.greeting)
+
+    async def _follow_the_schedule(self):
+        """By the provider's count of requests and not by the clock, so that a slow machine meets the same faults."""
+        requests, faults = self.shape.items * workload.CELLS_PER_ITEM, self.shape.faults
+        for number, fault in enumerate(faults, 1):
+            while len(self.vendor.log) < _LAST_FAULT_AT * requests * number / (len(faults) + 1):
+                await asyncio.sleep(0.02)
+            self._group.create_task(self._strike(fault, random.Random(f"{self.shape.seed} {number}")))
+
+    async def _strike(self, fault, dice):
+        worker = min(dice.sample(self.workers, len(self.workers)), key=lambda each: each.is_free.locked())
+        async with AsyncExitStack() as stack:
+            if not fault.__name__.startswith(("api", "postgres", "provider")):
+                await stack.enter_async_context(worker.is_free)
+            if not self._is_done and await fault(self, worker, dice):
+                self.struck[fault.__name__.replace("_", " ")] += 1
+
+    @contextmanager
+    def _disturbing_a_submission(self):
+        async def kill_the_api():
+            await asyncio.sleep(self._dice.uniform(0, 0.5))
+            async with self.api.is_free:
+                if is_submitting:
+                    self.struck["api killed in a submission"] += 1
+                    await self.api.end(signal.SIGKILL)
+
+        is_submitting = True
+        if self.shape.plans > 1:
+            self._group.create_task(kill_the_api())
+        yield
+        is_submitting = False
+
+    async def _drain(self):
+        """Workers that have just thawed may still hold replies, and those just killed leave attempts to rescue."""
+        async with Database.open(self.postgres.url) as database, database.connection() as connection:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DRAIN_PATIENCE_S):
+                    while await connection.fetchval("SELECT count(*) FROM ledger.flights"):
+                        await asyncio.sleep(0.2)
+                    await asyncio.gather(*(each.retire() for each in self.workers))
+
+    def _write(self, user):
+        journal = {
+            "limits": self._limits,
+            "plans": {
+                plan["name"]: {
+                    "cells": workload.cells_of(plan),
+                    "budget_usd": str(plan["budget_usd"]),
+                    "max_attempts": plan["max_attempts"],
+                    "status": user.statuses[plan["name"]],
+                }
+                for plan in self._plans
+            },
+            "lives": [life for worker in self.workers for life in worker.lives],
+            "sightings": [[attempt_id, *seen] for attempt_id, seen in user.sightings.items()],
+            "counts": user.counts,
+        }
+        (self.folder / checker.JOURNAL).write_text(json.dumps(journal))
+        (self.folder / checker.PROVIDER_LOG).write_text("".join(f"{json.dumps(each)}\n" for each in self.vendor.log))

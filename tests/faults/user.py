@@ -1,0 +1,66 @@
+"""The researcher: submits plans through the API, watches them, and notes what the API said."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import httpx
+
+from faults.workload import CAPPED
+
+_LOOK_S = 1
+
+
+class User:
+    def __init__(self, api, http):
+        self._api, self._http = api, http
+        self._cursors = {}
+        self.statuses = {}
+        self.sightings = {}  # by the id of the accepted attempt: its cell, and when it was first seen
+        self.counts = []  # of each status: the planned cells, and the sum of the states
+
+    async def work(self, plans, disturb_a_submission):
+        """Keeps two plans going beside the capped one, and returns when none can go on."""
+        waiting = list(plans)
+        while waiting or not all(map(_has_ended, self.statuses.values())):
+            if waiting and sum(not _has_ended(each) for name, each in self.statuses.items() if name != CAPPED) < 2:
+                plan = waiting.pop(0)
+                with disturb_a_submission():
+                    await self._ask("POST", "/plans", json=plan)
+                await self._look_at(plan["name"])
+                continue
+            await asyncio.sleep(_LOOK_S)
+            for name, status in self.statuses.items():
+                if status["state"] != "completed":
+                    await self._look_at(name)
+
+    async def look_again(self):
+        for name in self.statuses:
+            await self._look_at(name)
+
+    async def _look_at(self, name):
+        status = self.statuses[name] = await self._ask("GET", f"/plans/{name}")
+        self.counts.append([status["planned"], sum(status["cells"].values())])
+        if "No credit" in f"{status['paused_reason']} {status['notices']}":
+            await self._ask("POST", f"/plans/{name}/resume")
+        cursor = {"cursor": self._cursors[name]} if self._cursors.get(name) else {}
+        page = await self._ask("GET", f"/plans/{name}/responses", params=cursor)
+        self._cursors[name] = page["next_cursor"]
+        for row in page["items"]:
+            self.sightings.setdefault(row["attempt_id"], [row["cell_id"], time.time()])
+
+    async def _ask(self, method, path, **options):
+        """Repeats whatever gets no answer or a 503, as the manual allows."""
+        while True:
+            address = (await asyncio.shield(self._api.greeting)).split()[-1]
+            with suppress(httpx.TransportError):
+                response = await self._http.request(method, address + path, **options)
+                if response.status_code != 503:
+                    assert response.is_success, f"{method} {path}: {response.status_code} {response.text}"
+                    return response.json()
+            await asyncio.sleep(0.2)
+
+
+def _has_ended(status):
+    is_out_of_money = "budget_usd" in (status["paused_reason"] or "") and not status["cells"]["running"]
+    return status["state"] == "completed" or is_out_of_money

@@ -1,0 +1,72 @@
+"""The plans and the limits of a fault run."""
+
+from itertools import product
+
+from faults.vendor import OUTPUT_CAP, USD_PER_MILLION_OUTPUT_TOKENS
+
+TIMEOUT_S = 8
+MAX_ATTEMPTS = 4
+CELLS_PER_ITEM = 7
+CAPPED = "capped"
+
+_LIVE = ["slotted", "paced", "metered"]
+_ARMS = {
+    "A": {"prompt": "ask", "values": {"policy": "Both errors cost 1."}, "models": _LIVE},
+    "C": {"prompt": "ask", "values": {"policy": "A false accept costs 10."}, "models": _LIVE},
+    "B": {"prompt": "ask", "values": {"policy": "There is no hurry."}, "models": ["batched"]},
+}
+_SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"], "additionalProperties": False}
+_TOKENS_PER_CALL = 200
+
+
+def limits(calls_per_s):
+    """Each live model is held back by another kind of limit."""
+    per_minute = 60 * calls_per_s
+    return {
+        "concurrency": calls_per_s // 4,
+        "requests_per_minute": per_minute,
+        "models": {
+            "slotted": {"concurrency": calls_per_s // 16},
+            "paced": {"requests_per_minute": per_minute // 4},
+            "metered": {"tokens_per_minute": per_minute // 4 * _TOKENS_PER_CALL},
+        },
+    }
+
+
+def providers(base_url, limits, batch_lines):
+    # With free input a call's worst case is close to its cost.
+    price = {"input": 0, "output": USD_PER_MILLION_OUTPUT_TOKENS}
+    prices = {model: price | {"batch": price} for model in [*_LIVE, "batched"]}
+    entry = {"protocol": "openai-chat", "base_url": base_url, "api_key_env": "KEY", "timeout_s": TIMEOUT_S}
+    return {
+        "providers": {"sim": entry | limits | {"prices": prices, "batch_api": "openai", "batch_lines": batch_lines}}
+    }
+
+
+def plans(seed, items, count):
+    """`count` plans that can pay for all their cells, after one that can pay for half."""
+    capped = _plan(CAPPED, seed, max(items // 10, 10), share_paid=0.5, priority=1)
+    return [capped, *(_plan(f"plan{n}", seed, items // count, share_paid=2, priority=0) for n in range(count))]
+
+
+def cells_of(plan):
+    return [(model, arm, item["id"]) for arm in _ARMS for model, item in product(_ARMS[arm]["models"], plan["items"])]
+
+
+def _plan(name, seed, items, share_paid, priority):
+    models = {model: {"provider": "sim", "model": model, "max_output_tokens": OUTPUT_CAP} for model in _LIVE}
+    models["batched"] = models["paced"] | {"model": "batched", "mode": "batch"}
+    worst_case_usd = OUTPUT_CAP * USD_PER_MILLION_OUTPUT_TOKENS / 1e6
+    return {
+        "name": name,
+        "seed": seed,
+        "priority": priority,
+        "max_attempts": MAX_ATTEMPTS,
+        "budget_usd": round(share_paid * items * CELLS_PER_ITEM * worst_case_usd, 3),
+        "models": models,
+        # No two cells have the same request, so that a hash in the provider's log names one cell.
+        "prompts": {"ask": {"messages": [{"role": "user", "content": name + " {{policy}} {{id}}"}], "schema": _SCHEMA}},
+        "arms": _ARMS,
+        "contrasts": [{"arms": ["A", "C"], "may_differ": ["policy"]}],
+        "items": [{"id": f"i{number}"} for number in range(items)],
+    }
