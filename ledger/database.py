@@ -129,12 +129,14 @@ class Database:
             await connection.execute("ROLLBACK")
 
     @asynccontextmanager
-    async def worker_transaction(self) -> AsyncIterator[Connection]:
+    async def worker_transaction(self, timeout_s: float = WORKER_TIMEOUT_S) -> AsyncIterator[Connection]:
         try:
-            async with asyncio.timeout(WORKER_TIMEOUT_S), self.transaction(WORKER_SETTINGS) as connection:
+            async with asyncio.timeout(timeout_s), self.transaction(WORKER_SETTINGS) as connection:
                 yield connection
         except TimeoutError as error:
-            raise LedgerUnavailable(f"the database did not answer within {WORKER_TIMEOUT_S} s") from error
+            # The idle connections may be as dead as this one.
+            await self._pool.expire_connections()
+            raise LedgerUnavailable(f"the database did not answer within {timeout_s:g} s") from error
 
     async def _prepare(self) -> None:
         async with self.connection() as connection:

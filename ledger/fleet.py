@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Collection
 
 from callsheet.ledger.calls import Attempt
-from callsheet.ledger.database import Connection, Database
+from callsheet.ledger.database import WORKER_TIMEOUT_S, Connection, Database
 from callsheet.ledger.quota import lock_quota
 from callsheet.ledger.sql import statements
 
@@ -21,8 +21,14 @@ async def new_worker_id(connection: Connection) -> int:
     return int(await connection.fetchval(SQL["new_id"]))
 
 
-async def heartbeat(database: Database, worker_id: int, plan_id: int | None, provider_ids: Collection[int]) -> None:
-    async with database.worker_transaction() as connection:
+async def heartbeat(
+    database: Database,
+    worker_id: int,
+    plan_id: int | None,
+    provider_ids: Collection[int],
+    timeout_s: float = WORKER_TIMEOUT_S,
+) -> None:
+    async with database.worker_transaction(timeout_s) as connection:
         identity = worker_id, socket.gethostname(), os.getpid(), database.session_name
         await connection.execute(SQL["heartbeat"], *identity, plan_id, provider_ids)
 

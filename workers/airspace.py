@@ -18,6 +18,7 @@ from callsheet.workers.turnstile import Turnstile
 # Past this, the call's slot may soon be another worker's.
 MAX_LATENESS_S = SILENT_AFTER_S / 2
 _QUICK_S = 2
+STALLED = "not sent: the worker stalled after claiming the call"
 # Judging a large answer can take seconds, and the heartbeat must go on.
 _READ_IN_A_THREAD_BYTES = 64 * 1024
 
@@ -37,6 +38,7 @@ class Airspace:
         self._turnstile = Turnstile()
         self._flying: dict[asyncio.Task[None], Exchange] = {}
         self._landed: deque[Exchange] = deque()
+        self._swept_at = time.monotonic()
         self.sockets = sockets
         self.held_bytes = 0  # of requests in flight, and of replies not yet read
         self.crash: BaseException | None = None
@@ -86,10 +88,19 @@ class Airspace:
         return endings
 
     def end_overdue(self) -> None:
-        """One sweep costs far less than a timer for each call."""
-        now = time.monotonic()
+        """One sweep costs far less than a timer for each call.
+
+        It goes by the time of the sweep before, so that a process that stood still first reads what came meanwhile.
+        """
+        before, self._swept_at = self._swept_at, time.monotonic()
+        stood_still = self._swept_at - before > MAX_LATENESS_S
         for task, exchange in self._flying.items():
-            if now - exchange.call.leave_at >= exchange.call.timeout_s and task.cancel():
+            is_stale = (
+                stood_still and not exchange.was_sent and self._swept_at - exchange.call.leave_at > MAX_LATENESS_S
+            )
+            if is_stale and task.cancel():
+                exchange.broke = Outcome.UNKNOWN, STALLED
+            elif before - exchange.call.leave_at >= exchange.call.timeout_s and task.cancel():
                 exchange.broke = Outcome.TIMEOUT, f"no complete reply within {exchange.call.timeout_s:g} s"
 
     def abandon(self) -> None:
@@ -113,7 +124,7 @@ class Airspace:
         while (wait_s := exchange.call.leave_at - time.monotonic()) > 0.001:
             await asyncio.sleep(wait_s)
         if -wait_s > MAX_LATENESS_S:
-            exchange.broke = Outcome.UNKNOWN, "not sent: the worker stalled after claiming the call"
+            exchange.broke = Outcome.UNKNOWN, STALLED
         else:
             await self._sender.send(exchange)
 

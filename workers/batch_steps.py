@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import aclosing
 from tempfile import TemporaryFile
 
@@ -11,6 +12,7 @@ from callsheet.providers.batch import BATCH_APIS
 from callsheet.providers.batch.api import UNDER_WAY, BatchApi, BatchTrouble, Remote
 from callsheet.providers.config import Provider
 from callsheet.providers.outcomes import Outcome, Result
+from callsheet.workers.airspace import MAX_LATENESS_S, STALLED
 from callsheet.workers.batch_lines import BatchLines
 from callsheet.workers.dispatcher import Crew
 
@@ -68,7 +70,11 @@ class _Step:
             except BatchTrouble as trouble:
                 await self._give_up(trouble.result)
                 return
+            asked_at = time.monotonic()
             if not await batches.begin_sending(self._database, batch):
+                return
+            if time.monotonic() - asked_at > MAX_LATENESS_S:
+                await self._give_up(Result(Outcome.UNKNOWN, STALLED))
                 return
             try:
                 remote = await api.create(file, upload, batch.tag, batch.model)

@@ -20,13 +20,16 @@ class Contact:
         self._regained_at = float("-inf")
 
     def steady_for_s(self) -> float:
-        """Time since the last outage, or the last time that this process stood still."""
+        """Time since the last outage, or the last time that this process stood still.
+
+        A short break does not count: it cannot have silenced others for long, and a flaky link would end all rescuing.
+        """
         now = time.monotonic()
-        return 0 if self._is_lost or now - self._seen_at > _MAX_GAP_S else now - self._regained_at
+        return 0 if now - self._seen_at > _MAX_GAP_S else now - self._regained_at
 
     def confirm(self) -> None:
         now = time.monotonic()
-        if self._is_lost or now - self._seen_at > _MAX_GAP_S:
+        if now - self._seen_at > _MAX_GAP_S:
             self._regained_at = now
         if self._is_lost:
             log.warning("the database is back")

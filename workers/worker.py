@@ -21,6 +21,8 @@ from callsheet.workers.rescue import rescue
 log = logging.getLogger("callsheet")
 
 HEARTBEAT_S = 1.0
+# One connection that a router has forgotten must not make a live worker look dead.
+HEARTBEAT_TIMEOUT_S = 4
 RESCUE_S = 1.0
 LOOK_FOR_WORK_S = 0.05
 TIMEOUT_SWEEP_S = 0.1
@@ -146,7 +148,7 @@ class Worker:
                 await asyncio.sleep(interval_s)
 
     async def _beat(self) -> None:
-        await fleet.heartbeat(self._database, self._id, self._plan_id, list(self._dispatchers))
+        await fleet.heartbeat(self._database, self._id, self._plan_id, list(self._dispatchers), HEARTBEAT_TIMEOUT_S)
         self._contact.confirm()
 
     async def _rescue(self) -> None:

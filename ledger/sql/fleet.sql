@@ -26,7 +26,7 @@ SELECT DISTINCT provider_id FROM ledger.ready_lanes WHERE NOT is_batch AND ($1::
 
 -- name: flights
 -- With a worker's id, all that it holds. Without, those that are overdue; but after the database starts,
--- workers get time to come back with the replies in their hands.
+-- workers get time to come back with the replies in their hands. A claim is a sign of life too.
 WITH flight AS (
     SELECT *, worker_id <> ALL(ARRAY(
         SELECT id FROM ledger.workers WHERE heartbeat_at > now() - make_interval(secs => $2)
@@ -40,6 +40,7 @@ LATERAL (SELECT number, started_at, reserved_usd FROM ledger.attempts WHERE id =
 LATERAL (SELECT * FROM ledger.cells WHERE id = flight.cell_id OFFSET 0) AS cell
 WHERE coalesce(
     worker_id = $1::int,
-    (is_silent OR deadline < now()) AND pg_postmaster_start_time() < now() - make_interval(secs => $2)
+    ((is_silent AND started_at < now() - make_interval(secs => $2)) OR deadline < now())
+    AND pg_postmaster_start_time() < now() - make_interval(secs => $2)
 )
 LIMIT $3
