@@ -40,7 +40,7 @@ async def serve(settings: Settings, host: str, port: int, workers: int, announce
             async with broker.database.transaction() as connection:
                 await set_limits(connection, broker.providers)
             if not in_use(broker.providers):
-                log.warning("there is no providers file and no vendor's key; see `callsheet providers`")
+                log.warning("no provider is set up, by a file or a vendor's key; see `callsheet providers`")
             app = create_app(broker.database, broker.providers, token, is_loopback=ip_address(address).is_loopback)
             server = _Server(
                 uvicorn.Config(
