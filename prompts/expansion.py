@@ -75,7 +75,7 @@ class Expansion:
             previous = item
             reach, texts = self._draft.matcher.reach(item.fields), ItemTexts(item.fields)
             requests = self._render(item, reach, texts)
-            pairs = self._auditor.audit(item.key, requests)
+            pairs = self._auditor.audit(item.key, reach.arms, requests)
             if not self._problems:
                 yield reach.arms, Round(item, texts, 1, requests, pairs)
         self._auditor.conclude()

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from callsheet.prompts.audit import Side, context, first_difference
-from callsheet.prompts.design import Design
+from callsheet.prompts.design import Design, ResolvedArm
 from callsheet.prompts.layout import Layout
 from callsheet.prompts.problems import Problems, quote
 from callsheet.prompts.rendering import Request
@@ -79,6 +80,7 @@ class Auditor:
             for repeats in [min(first.repeats, second.repeats)]
             if model in first.models and model in second.models
         ]
+        self._checks_of = lru_cache(maxsize=10_000)(self._find_checks)
 
     @property
     def pairs(self) -> Counter[str]:
@@ -87,9 +89,9 @@ class Auditor:
             counts[check.contrast] += check.items * check.repeats
         return +counts
 
-    def audit(self, item_key: str, requests: dict[CellKey, Request]) -> list[Pair]:
+    def audit(self, item_key: str, arms: tuple[ResolvedArm, ...], requests: dict[CellKey, Request]) -> list[Pair]:
         pairs = []
-        for check in self._checks:
+        for check in self._checks_of(arms):
             if (first := requests.get(check.first)) is None or (second := requests.get(check.second)) is None:
                 continue
             if first.layout is not check.first_layout or second.layout is not check.second_layout:
@@ -111,6 +113,10 @@ class Auditor:
             elif pairs[name] and contrast.may_differ and name not in differing:
                 names = ", ".join(map(quote, contrast.may_differ))
                 self._problems.add(place, f"{names} never differs, so both arms would send the same requests")
+
+    def _find_checks(self, arms: tuple[ResolvedArm, ...]) -> list[_Check]:
+        names = {arm.name for arm in arms}
+        return [check for check in self._checks if check.first[1] in names and check.second[1] in names]
 
     def _compare_requests(self, check: _Check, item_key: str, *requests: Request) -> None:
         first, second = (Side(b"".join(r.pieces), r.layout.spans(check.may_differ, r.texts)) for r in requests)

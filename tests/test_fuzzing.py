@@ -71,7 +71,7 @@ def test_requests_are_the_filled_templates_and_the_audit_agrees_with_their_bytes
             for arm, side in zip(wordings_of, sides, strict=True):
                 filled = "".join((fields | values[arm]).get(part[2:-2], part) for part in wordings_of[arm])
                 assert json.loads(side.request)["messages"] == [{"role": "user", "content": filled}]
-            [pair] = auditor.audit("item", requests)
+            [pair] = auditor.audit("item", tuple(draft.design.arms.values()), requests)
             has_failed |= any(first_difference(*both) is not None for both in combinations(sides, 2))
             assert bool(problems) == has_failed
             assert [pair.first_spans, pair.second_spans] == [encode(side.spans).decode() for side in sides]

@@ -123,6 +123,13 @@ async def test_what_init_writes_runs_and_is_never_overwritten(lab):
         start(lab.folder / "first", "local", "m", None)
 
 
+async def test_check_marks_the_prompts_and_creates_no_database(lab):
+    await lab.provider()
+    result = await lab.cli("check", lab.write("plan.json", matched()), CALLSHEET_DATABASE_URL="")
+    assert result.code == 0 and "│ ⟦A false accept costs 10.⟧\n  │ <text 0>" in result.out
+    assert not (lab.folder / "home").exists()
+
+
 @pytest.mark.parametrize("provider", [None, "openai", "anthropic", "gemini"])
 def test_init_writes_a_valid_plan_for_the_simulator_or_a_vendor(tmp_path, provider):
     start(tmp_path, provider, None, None)
