@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Self
 
@@ -140,6 +140,9 @@ class Database:
 
     async def _prepare(self) -> None:
         async with self.connection() as connection:
+            # A pooler makes up the process id that it greets a client with.
+            if await connection.execute(f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}") == "SELECT 0":
+                await _refuse_shared_sessions(self.url)
             version = connection.get_server_version().major
             encoding, commits, exists = await one(
                 connection,
@@ -157,6 +160,20 @@ class Database:
             self._begin += "SET LOCAL synchronous_commit = on;"
         if revision != REVISION:
             await asyncio.to_thread(_migrate, self.url)
+
+
+async def _refuse_shared_sessions(url: str) -> None:
+    """Where clients take turns on a session, one could run another's prepared statement of the same name."""
+    async with AsyncExitStack() as stack:
+        first, second = clients = [await asyncpg.connect(url, statement_cache_size=0) for _ in range(2)]
+        for client in clients:
+            stack.callback(client.terminate)
+        pids = [await client.fetchval("SELECT pg_backend_pid()") for client in (first, first, second, first)]
+    if not pids[0] == pids[1] == pids[3] != pids[2]:
+        raise LedgerError(
+            "the database URL leads to a pooler in transaction or statement mode, which Callsheet cannot use; "
+            "connect directly, or to a pool in session mode"
+        )
 
 
 def _plain_url(url: str) -> str:
