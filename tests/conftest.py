@@ -8,6 +8,8 @@ import uvloop
 from hypothesis import settings
 
 from callsheet.ledger.database import Database
+from callsheet.ledger.private import programs
+from callsheet.ledger.private.account import server_account
 from callsheet.ledger.private.server import PrivateServer
 from callsheet.providers import presets
 from support.lab import open_lab
@@ -25,6 +27,9 @@ def pytest_configure(config):
             del os.environ[name]
     for name in presets.variables():
         os.environ.pop(name, None)
+    if major := os.environ.get("CALLSHEET_TEST_POSTGRES"):
+        folder = programs.find_or_install(server_account(), int(major), print)
+        os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -37,8 +42,9 @@ def server(tmp_path_factory):
     server = PrivateServer(tmp_path_factory.mktemp("home"))
 
     async def migrate():
-        async with Database.open(server.start()):
-            pass
+        async with Database.open(server.start()) as database, database.connection() as connection:
+            major = connection.get_server_version().major
+            assert major == int(os.environ.get("CALLSHEET_TEST_POSTGRES") or major)
 
     try:
         asyncio.run(migrate())

@@ -1,4 +1,4 @@
-"""A TCP proxy in front of Postgres's socket, which breaks connections at the worst moments."""
+"""A TCP proxy in front of Postgres's socket, which delays bytes and breaks connections at the worst moments."""
 
 import asyncio
 from contextlib import suppress
@@ -11,12 +11,13 @@ _PATIENCE_S = 3
 
 
 class Link:
-    def __init__(self, url, host="127.0.0.1"):
+    def __init__(self, url, host="127.0.0.1", round_trip_s=0):
         parts = urlsplit(url)
         query = parse_qs(parts.query)
         self._socket = f"{query['host'][0]}/.s.PGSQL.{query['port'][0]}"
         self._role, self._path, self._host = parts.username, parts.path, host
         self._pairs = set()
+        self.delay_s = round_trip_s / 2
         self.trap = None
 
     async def __aenter__(self):
@@ -78,9 +79,11 @@ class _Pair:
         with suppress(OSError):
             while data := await source.read(1 << 18):
                 await self.is_flowing.wait()
-                if self._to_client.is_closing():
-                    break
-                send(data)
+                if self._link.delay_s:
+                    asyncio.get_running_loop().call_later(self._link.delay_s, send, data)
+                else:
+                    send(data)
+        await asyncio.sleep(self._link.delay_s)
         await self.is_flowing.wait()
         self._to_client.close()
         self._to_server.close()
@@ -99,7 +102,7 @@ class _Pair:
         if self._drops_the_answer:
             return self.cut()
         self._writes += data.count(b"UPDATE ") + data.count(b"INSERT 0 ")
-        return self._to_client.write(data)
+        return None if self._to_client.is_closing() else self._to_client.write(data)
 
     def cut(self):
         self._to_client.transport.abort()

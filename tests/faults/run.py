@@ -38,6 +38,7 @@ class Shape:
     workers: int = 3
     calls_per_s: int = 320
     batch_lines: int = 200
+    round_trip_s: float = 0  # to the database
     worker_code: str = ""  # runs in each worker before the product does
     ledger_sql: str = ""  # runs once the ledger is made
 
@@ -80,7 +81,7 @@ class Run:
         (self.folder / "providers.yaml").write_text(json.dumps(providers))
 
         async def start(name, *arguments, **options):
-            link = await stack.enter_async_context(Link(url, network.database_host))
+            link = await stack.enter_async_context(Link(url, network.database_host, shape.round_trip_s))
             return await stack.enter_async_context(Supervised(name, self.folder, link, arguments, **options).running())
 
         self.api = await start("api", "serve", "--port", "0", "--workers", "0")
@@ -141,6 +142,7 @@ class Run:
                     "status": user.statuses[plan["name"]],
                 }
                 for plan in self._plans
+                if plan["name"] in user.statuses
             },
             "lives": [life for worker in self.workers for life in worker.lives],
             "sightings": [[attempt_id, *seen] for attempt_id, seen in user.sightings.items()],

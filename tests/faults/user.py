@@ -9,20 +9,24 @@ import httpx
 from faults.workload import CAPPED
 
 _LOOK_S = 1
+_STUCK_AFTER_S = 120
 
 
 class User:
     def __init__(self, api, http):
         self._api, self._http = api, http
         self._cursors = {}
+        self._moved_at = time.monotonic()
         self.statuses = {}
         self.sightings = {}  # by the id of the accepted attempt: its cell, and when it was first seen
         self.counts = []  # of each status: the planned cells, and the sum of the states
 
     async def work(self, plans, disturb_a_submission):
-        """Keeps two plans going beside the capped one, and returns when none can go on."""
+        """Keeps two plans going beside the capped one, and returns when none can go on, or none has for long."""
         waiting = list(plans)
         while waiting or not all(map(_has_ended, self.statuses.values())):
+            if time.monotonic() - self._moved_at > _STUCK_AFTER_S:
+                return
             if waiting and sum(not _has_ended(each) for name, each in self.statuses.items() if name != CAPPED) < 2:
                 plan = waiting.pop(0)
                 with disturb_a_submission():
@@ -39,7 +43,10 @@ class User:
             await self._look_at(name)
 
     async def _look_at(self, name):
-        status = self.statuses[name] = await self._ask("GET", f"/plans/{name}")
+        status = await self._ask("GET", f"/plans/{name}")
+        if status["cells"] != self.statuses.get(name, {}).get("cells"):
+            self._moved_at = time.monotonic()
+        self.statuses[name] = status
         self.counts.append([status["planned"], sum(status["cells"].values())])
         if "No credit" in f"{status['paused_reason']} {status['notices']}":
             await self._ask("POST", f"/plans/{name}/resume")

@@ -2,12 +2,13 @@
 # Installs the programs that the `tools` tests need and the machine lacks. All but Debian's go in $1/bin.
 set -eu
 mkdir -p "$1/bin"
-PATH="$PATH:$1/bin"
+PATH="$PATH:/usr/sbin:$1/bin"
 
 missing=""
-for program in chromium prometheus curl; do
+for program in chromium prometheus curl pgbouncer; do
     command -v "$program" > /dev/null || missing="$missing $program"
 done
+command -v ip > /dev/null || missing="$missing iproute2"
 if [ -n "$missing" ]; then
     command -v apt-get > /dev/null || { echo "Install$missing first." >&2; exit 1; }
     [ "$(id -u)" = 0 ] && as_root="" || as_root=sudo
