@@ -94,6 +94,10 @@ def test_the_fit_is_the_logistic_one_and_no_choice_sees_held_out_data():
     assert held_out.quality["brier"].estimate == pytest.approx(float(sum(errors) / len(errors)), abs=1e-6)
 
 
+def test_a_pipeline_of_a_tiny_study_says_so():
+    assert "too few repositories" in fit(finished(skilled, generate_corpus(0, {2: 4}))).pipeline.notices[-1]
+
+
 def test_a_study_that_cannot_give_a_pipeline_is_refused():
     study = finished(lambda cell: None if cell["model"] == "a" and cell["split"] == "EVAL" else skilled(cell))
     with pytest.raises(BadInput, match=r"a: needs a reviewer .* the study has b"):

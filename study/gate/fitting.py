@@ -80,6 +80,8 @@ def fit(
     held_out = _held_out(bench, reviewer, splits, fusion)
     if held_out["quality"]["brier"]["estimate"] >= _COIN_BRIER:
         notices.append("On held-out data the pipeline's probabilities were no better than always answering 0.5.")
+    if held_out["quality"]["brier"]["low"] is None:
+        notices.append("The study held out too few repositories to tell how good the pipeline is.")
     document = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
