@@ -24,6 +24,7 @@ def simulate(
     window_s: Annotated[float, Option(help="Enforce each rate as its share of a window this long.")] = 1.0,
     limit_headers: Annotated[bool, Option(help="Send x-ratelimit-* and retry-after headers.")] = True,
     api_key: Annotated[str | None, Option(help="Answer 401 to any other key.")] = None,
+    batch_s: Annotated[float, Option(min=0, help="How long a batch of a Batch API takes.")] = 0,
     fault: Annotated[
         list[str] | None,
         Option(
@@ -52,6 +53,7 @@ def simulate(
             window_s=window_s,
             limit_headers=limit_headers,
             api_key=api_key,
+            batch_s=batch_s,
             faults=dict(map(_parse_fault, fault or [])),
         )
     except ValueError as problem:

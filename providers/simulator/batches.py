@@ -24,11 +24,12 @@ class Job:
 
 
 class Batches:
-    def __init__(self, answer: Callable[[str, bytes, str], Reply]) -> None:
+    def __init__(self, answer: Callable[[str, bytes, str], Reply], duration_s: Callable[[], float]) -> None:
         self._answer = answer
+        self._duration_s = duration_s
         self.jobs: dict[str, Job] = {}
         self.files: dict[str, bytes] = {}
-        self.is_held = False  # else a batch completes when it is first polled
+        self.is_held = False  # else a batch completes at the first poll after its time
         self.max_queued_tokens: int | None = None
 
     def store(self, content: bytes) -> str:
@@ -44,7 +45,7 @@ class Batches:
         return job
 
     def poll(self, job_id: str) -> Job:
-        if not self.is_held:
+        if not self.is_held and time.time() >= self.jobs[job_id].created_at + self._duration_s():
             self.end(self.jobs[job_id])
         return self.jobs[job_id]
 

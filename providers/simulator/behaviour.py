@@ -34,6 +34,7 @@ class Behaviour:
     window_s: float = 1.0
     limit_headers: bool = True
     api_key: str | None = None
+    batch_s: float = 0.0
     faults: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -43,6 +44,8 @@ class Behaviour:
             raise ValueError("the longest latency must be finite and no less than the shortest")
         if not 0 < self.window_s < math.inf:
             raise ValueError("the window must be finite and longer than zero")
+        if not self.batch_s >= 0:
+            raise ValueError("a batch's time must not be negative")
         for limit in (self.requests_per_minute, self.tokens_per_minute, self.concurrency):
             if limit is not None and limit <= 0:
                 raise ValueError("a limit must be above zero")

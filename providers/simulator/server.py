@@ -59,7 +59,7 @@ class Simulator:
         self.behaviour = behaviour or Behaviour()
         self.script = script
         self.received: list[Received] = []
-        self.batches = Batches(self.answer)
+        self.batches = Batches(self.answer, lambda: self.behaviour.batch_s)
         self.routes: list[Route] = [partial(batch_routes.serve, self.batches, self.refusal_of_key)]
         self.routed: list[Received] = []  # requests that a route served, which are in no other log
         self.peak_in_flight = 0
