@@ -55,6 +55,8 @@ def show_headline(status: PlanStatus, state: str | None = None) -> None:
         show(f"Batches at the vendor: {status.open_batches:,}. They go on without a worker, which only collects them.")
     for notice in status.notices:
         show(f"Note: {notice}")
+    if status.lacks_a_worker:
+        show("Calls go out while `callsheet run`, `serve` or `worker` is running with the provider's address and key.")
 
 
 def show_totals(status: PlanStatus) -> None:

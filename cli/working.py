@@ -32,4 +32,6 @@ async def work(broker: Broker, source: PlanSource, shutdown: Shutdown | None = N
         on_request = f"`callsheet resume {status.name}`, then run again."
         show(f"To go on: {on_request if status.is_paused_on_request else 'remove the cause, then run again.'}")
         return Exit.PAUSED
+    if status.state == "cancelled":
+        show(f"To go on: `callsheet retry {status.name} --cancelled`, then run again.")
     return Exit.OK if status.cells.accepted == status.planned else Exit.FAILED

@@ -38,7 +38,10 @@ async def test_run_respects_a_pause_and_a_cancellation(lab):
     assert paused.code == 3 and "callsheet resume plan" in paused.out
     assert "no worker can serve" in (await lab.cli("resume", "plan")).out
     assert "3 cancelled" in (await lab.cli("cancel", "plan")).out
-    assert (await lab.cli("run", plan)).code == 1
+    cancelled = await lab.cli("run", plan)
+    assert cancelled.code == 1 and "callsheet retry plan --cancelled" in cancelled.out
+    reopened = (await lab.cli("retry", "plan", "--cancelled")).out
+    assert "3 pending" in reopened and "0 failed" not in reopened and "while `callsheet run`" in reopened
     assert sim.received == []
 
 
