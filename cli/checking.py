@@ -1,15 +1,17 @@
 """What `callsheet check` finds out, and how it says so."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 from callsheet.broker import open_ledger
+from callsheet.cli.launching import keeping_the_budget, source_of
 from callsheet.cli.reports import show_summary
 from callsheet.cli.terminal import count, say, show, show_json
 from callsheet.ledger.database import LedgerError
 from callsheet.ledger.preview import Preview, preview
 from callsheet.ledger.private.server import PrivateServer, PrivateServerError
-from callsheet.prompts.files import PlanSource
+from callsheet.prompts.bare import Options
 from callsheet.prompts.intake import Draft
 from callsheet.prompts.problems import Conflict, Problem
 from callsheet.prompts.samples import Passage, Sample, samples
@@ -27,10 +29,13 @@ class Checked(Quote):
     resubmission: Preview | None  # None unless the ledger holds a plan of this name
 
 
-async def check(
-    source: PlanSource, settings: Settings, providers: Mapping[str, Provider], *, as_json: bool, is_full: bool
-) -> None:
-    with closing(draft_of(source, providers)) as draft:
+async def check(path: Path, options: Options, settings: Settings, *, as_json: bool, is_full: bool) -> None:
+    providers = settings.load_providers()
+    if options.provider and _has_ledger(settings):
+        with suppress(LedgerError, PrivateServerError):  # the preview reports it
+            async with open_ledger(settings) as database:
+                options = await keeping_the_budget(database, path, options, providers)
+    with closing(draft_of(source_of(path, options, providers), providers)) as draft:
         checked = Checked(
             **dict(quote_of(draft, providers)),
             samples=samples(draft, len(draft.design.arms) if is_full else _ARMS_SHOWN),
@@ -47,8 +52,12 @@ async def check(
         say(f"Note: {problem}")
 
 
+def _has_ledger(settings: Settings) -> bool:
+    return bool(settings.database_url) or PrivateServer(settings.home).exists
+
+
 async def _preview(draft: Draft, settings: Settings, providers: Mapping[str, Provider]) -> Preview | None:
-    if not settings.database_url and not PrivateServer(settings.home).exists:
+    if not _has_ledger(settings):
         return None
     try:
         async with open_ledger(settings) as database:

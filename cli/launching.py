@@ -1,16 +1,20 @@
 """What `callsheet run` does around working a plan: finding it in a file, and saving its results."""
 
+import asyncio
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from callsheet.analysis.exports.formats import format_of
 from callsheet.broker import Broker
 from callsheet.cli.harness import Exit
 from callsheet.cli.records import save_results
-from callsheet.cli.terminal import show
+from callsheet.cli.terminal import say, show
 from callsheet.cli.working import work
+from callsheet.ledger.database import Database
+from callsheet.ledger.preview import budgets
 from callsheet.prompts.bare import Options, open_file
 from callsheet.prompts.files import PlanInput, PlanSource
 from callsheet.prompts.problems import BadInput, Conflict, Problem
@@ -22,6 +26,23 @@ from callsheet.settings import Settings
 
 def source_of(path: Path, options: Options, providers: Mapping[str, Provider]) -> PlanSource:
     return open_file(path, options, {name: provider.wire().route for name, provider in providers.items()})
+
+
+async def keeping_the_budget(
+    database: Database, path: Path, options: Options, providers: Mapping[str, Provider]
+) -> Options:
+    """An option that was forgotten on a second run must not lift a cap."""
+    if options.provider is None or options.budget_usd is not None or not (stored := await budgets(database)):
+        return options
+
+    def plan_name() -> str:
+        with source_of(path, options, providers)() as given:
+            return as_text(given.header["name"])
+
+    if (budget := stored.get(await asyncio.to_thread(plan_name))) is None:
+        return options
+    say(f"Note: the plan keeps its budget of ${budget:f}; --budget-usd sets another, or `none`.")
+    return replace(options, budget_usd=f"{budget:f}")
 
 
 @contextmanager
@@ -50,6 +71,7 @@ async def run(settings: Settings, path: Path, options: Options, output: Path | N
             yield given
 
     async with Broker.open(settings) as broker:
+        options = await keeping_the_budget(broker.database, path, options, broker.providers)
         with suggesting_a_name(options):
             code = await work(broker, source)
         if output and code in (Exit.OK, Exit.FAILED, Exit.PAUSED):

@@ -28,7 +28,7 @@ UserText = Annotated[
 ]
 SystemText = Annotated[str | None, typer.Option("--system", metavar="TEXT", help="A system message for every row.")]
 OutputCap = Annotated[int | None, typer.Option("--max-output-tokens", metavar="N", min=1, help="Caps each answer.")]
-Budget = Annotated[str | None, typer.Option("--budget-usd", metavar="USD", help="A hard cap on spending.")]
+Budget = Annotated[str | None, typer.Option("--budget-usd", metavar="USD", help="A hard cap; `none` lifts one.")]
 InBatches = Annotated[bool, typer.Option("--batch", help="Send through the vendor's Batch API.")]
 NewName = Annotated[str | None, typer.Option("--name", metavar="NAME", help="By default, from the file and models.")]
 
@@ -78,16 +78,14 @@ def check(
     """Validate, audit and quote a plan, and show its prompts. Sends and stores nothing."""
     from callsheet.cli import checking
     from callsheet.cli.harness import execute
-    from callsheet.cli.launching import source_of, suggesting_a_name
+    from callsheet.cli.launching import suggesting_a_name
     from callsheet.prompts.bare import Options
 
     options = Options(provider, models or (), prompt, system, max_output_tokens, budget_usd, is_batch, name)
 
     async def command(settings: "Settings") -> None:
-        providers = settings.load_providers()
         with suggesting_a_name(options):
-            source = source_of(file, options, providers)
-            await checking.check(source, settings, providers, as_json=as_json, is_full=is_full)
+            await checking.check(file, options, settings, as_json=as_json, is_full=is_full)
 
     execute(command)
 
@@ -145,7 +143,9 @@ def retry(
     from callsheet.ledger import control
 
     async def renew(database: "Database", name: str) -> None:
-        show(f"Gave {count(await control.retry(database, name, cancelled=cancelled), 'failed cell')} a new allowance.")
+        renewed = await control.retry(database, name, cancelled=cancelled)
+        if renewed or not cancelled:
+            show(f"Gave {count(renewed, 'failed cell')} a new allowance.")
 
     _steer(name, renew)
 

@@ -119,7 +119,8 @@ class Renderer:
         if self._has_budget and (cause := self._encoders[model].hidden_costs(body)):
             raise Unsendable(f"a budget cannot bound the cost of {cause}")
         if self._has_budget and not form.output_cap:
-            raise Unsendable("a budget needs an output cap: set max_output_tokens")
+            way = "set the model's max_output_tokens (for a table, --max-output-tokens), or one in an item's own body"
+            raise Unsendable(f"a budget needs an output cap: {way}")
 
     def _own_body(self, model: str, fields: dict[str, Any]) -> dict[str, Any] | None:
         """None for a lone `prompt`, which fills the arm's form."""

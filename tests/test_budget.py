@@ -48,6 +48,17 @@ async def test_the_cap_holds_with_40_free_slots_and_raising_it_resumes(lab):
     assert (await lab.run(budgeted(40, None))).cells.accepted == len(sim.received) == 40
 
 
+async def test_a_table_run_again_without_the_option_keeps_its_budget(lab):
+    sim = await lab.provider(script=using(1000), prices=CENT_A_CALL)
+    table = lab.write("rows.csv", "prompt\na\nb\nc\nd\n")
+    options = table, "--provider", "sim", "--model", "simulated", "--max-output-tokens", "1000"
+    assert (await lab.cli("run", *options, "--budget-usd", "0.02")).code == 3
+    assert "the budget is $0.02" in (await lab.cli("check", *options)).out
+    again = await lab.cli("run", *options)
+    assert (again.code, len(sim.received)) == (3, 2) and "keeps its budget of $0.02" in again.err
+    assert ((await lab.cli("run", *options, "--budget-usd", "none")).code, len(sim.received)) == (0, 4)
+
+
 async def test_the_cap_holds_across_workers_and_providers(lab):
     slowly = Behaviour(latency_s=0.01, latency_max_s=0.05)
     sims = [await lab.provider(name, using(400), slowly, concurrency=5, prices=CENT_A_CALL) for name in "abc"]
