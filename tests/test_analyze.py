@@ -103,3 +103,15 @@ async def test_fields_and_labels_are_found_wherever_the_plan_has_them(lab):
         await read_plan(lab.database, "plan", "risks", [])
     with pytest.raises(BadInput, match="did you mean 'cost'"):
         await read_plan(lab.database, "plan", "risk.p", ["costs"])
+
+
+def test_a_request_that_no_model_saw_makes_no_retry():
+    firsts = [("unknown", 0.0), ("timeout", 0.0), ("network_error", 0.0), ("timeout", None), ("invalid", 0.0)]
+    rows = [
+        (f"i{item}", number, *attempt)
+        for item, first in enumerate(firsts)
+        for number, attempt in [(1, first), (2, ("accepted", 0.1))]
+    ]
+    requests = pl.DataFrame(rows, schema=["item", "number", "outcome", "cost_usd"], orient="row")
+    cells = requests.select("item", model=pl.lit("m"), arm=pl.lit("A")).unique()
+    assert general.attempts(cells, requests).get("m", "retried", arm="A").estimate == 2

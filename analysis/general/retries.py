@@ -13,11 +13,14 @@ from callsheet.analysis.general.pairs import FIRST, SECOND, STRADDLES, Pairing, 
 from callsheet.analysis.general.report import ALPHA, Report, Value, known, number_style, p_text, told
 from callsheet.providers.outcomes import Outcome
 
-# The model never saw these requests, so the next one is still its first try.
 _TURNED_AWAY = [Outcome.THROTTLED.value, Outcome.ACCOUNT_ERROR.value]
 _COUNTED = [Outcome.INVALID.value, Outcome.REFUSED.value, Outcome.TRUNCATED.value, Outcome.THROTTLED.value]
 _GOOD = [Outcome.ACCEPTED.value, Outcome.SUPERSEDED.value]
 _OUTCOME = pl.col("outcome")
+_UNANSWERED = [Outcome.UNKNOWN.value, Outcome.TIMEOUT.value, Outcome.NETWORK_ERROR.value]
+# The model never saw these requests, so the next one is still its first try. An unanswered one is known to be
+# free only if it did not leave, or its batch ended before it ran.
+_UNSEEN = _OUTCOME.is_in(_TURNED_AWAY) | (_OUTCOME.is_in(_UNANSWERED) & pl.col("cost_usd").eq_missing(0))
 _RETRIED = "was retried"
 _STYLES = {"latency_median_s": ".2f", "latency_p95_s": ".2f", "cost_usd": ",.4f"}
 
@@ -46,7 +49,7 @@ def attempts(
     number = pl.col("number")
     tries = sent.group_by("cell").agg(
         accepted=pl.when(Outcome.ACCEPTED.value == _OUTCOME).then(number).min(),
-        first=pl.when(~_OUTCOME.is_in(_TURNED_AWAY).fill_null(False)).then(number).min(),
+        first=pl.when(~_UNSEEN.fill_null(False)).then(number).min(),
         last=number.max(),
     )
     is_retried = (pl.coalesce("accepted", "last") > pl.col("first")).fill_null(False)
@@ -96,7 +99,7 @@ def _requests_of(cells: pl.DataFrame, requests: Frame) -> pl.DataFrame:
 
 
 def _tally(report: Report, cells: pl.DataFrame, sent: pl.DataFrame) -> None:
-    latency = pl.when(~_OUTCOME.is_in(_TURNED_AWAY)).then("latency_s")
+    latency = pl.when(~_UNSEEN).then("latency_s")
     by_request = sent.group_by("model", "arm").agg(
         attempts=pl.len(),
         **{outcome: _OUTCOME.eq(outcome).sum() for outcome in _COUNTED},
