@@ -53,6 +53,8 @@ async def test_a_posted_plan_runs_and_can_be_read_back(lab):
     for view, count in [("cells", 14), ("attempts", 14), ("responses", 12), ("audit", 7)]:
         rows = await every(api, f"/plans/plan/{view}", limit=3)
         assert len({json.dumps(row) for row in rows}) == len(rows) == count
+        [stored] = await lab.rows(f"SELECT * FROM {view.removesuffix('s')}s LIMIT 1")
+        assert set(rows[0]) == set(stored.keys()) - {"response_body"}
     assert [row["item"] for row in await every(api, "/plans/plan/cells", state="failed", arm="C")] == ["i3"]
     assert (
         await every(api, "/plans/plan/audit", ok=False) == await every(api, "/plans/plan/cells", item="' OR 1=1") == []
