@@ -108,7 +108,7 @@ async def test_a_plan_that_waits_for_money_holds_up_no_other(lab):
         ({"models": {"m": MODEL | {"model": "other"}}}, "a budget needs a price: add 'other'"),
         ({"models": {"m": MODEL | {"max_output_tokens": None}}}, "a budget needs an output cap"),
         ({"models": {"m": MODEL | {"params": {"web_search_options": {}}}}}, "cannot bound the cost of `web_search"),
-        ({"prompts": {}, "items": [{"body": {"model": "simulated", "messages": [], "max_tokens": -1}}]}, "output cap"),
+        ({"prompts": {}, "items": [{"body": {"model": "simulated", "messages": [], "max_tokens": -1}}]}, "max_tokens"),
         ({"prompts": {}, "items": [{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}]}, "images"),
     ],
 )
