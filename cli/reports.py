@@ -124,7 +124,9 @@ def _usd(amount: Decimal) -> str:
 
 def _quoted_cost(quote: Quote) -> str:
     if quote.low_cost_usd is None:
-        return f"unknown; add a price for {', '.join(quote.unpriced_models)} to the providers file"
+        models = (quote.models[name] for name in quote.unpriced_models)
+        wanted = dict.fromkeys(f"{each.model!r} of provider {each.provider!r}" for each in models)
+        return f"unknown; add a price for {', '.join(wanted)} to the providers file"
     low = _usd(quote.low_cost_usd)
     high = "with no output cap" if quote.high_cost_usd is None else f"to {_usd(quote.high_cost_usd)}"
     budget = f"; the budget is {_usd(quote.budget_usd)}" if quote.budget_usd else ""

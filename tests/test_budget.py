@@ -59,6 +59,12 @@ async def test_a_table_run_again_without_the_option_keeps_its_budget(lab):
     assert ((await lab.cli("run", *options, "--budget-usd", "none")).code, len(sim.received)) == (0, 4)
 
 
+async def test_check_names_a_missing_price_as_the_providers_file_would(lab):
+    await lab.provider()
+    checked = await lab.cli("check", lab.write("plan.json", budgeted(1, None)))
+    assert "add a price for 'simulated' of provider 'sim'" in checked.out
+
+
 async def test_the_cap_holds_across_workers_and_providers(lab):
     slowly = Behaviour(latency_s=0.01, latency_max_s=0.05)
     sims = [await lab.provider(name, using(400), slowly, concurrency=5, prices=CENT_A_CALL) for name in "abc"]
