@@ -33,4 +33,7 @@ async def query(database: Database, statement: str) -> AsyncIterator[Rows]:
         except asyncpg.ReadOnlySQLTransactionError as error:
             raise BadInput([Problem("SQL", f"this command only reads: {error}")]) from None
         except asyncpg.PostgresError as error:
+            # Postgres checks that a view is writable before it checks the transaction, and would advise a trigger.
+            if "INSTEAD OF" in (getattr(error, "hint", None) or ""):
+                raise BadInput([Problem("SQL", f"this command only reads: {error.args[0]}")]) from None
             raise BadInput([Problem("SQL", str(error))]) from None

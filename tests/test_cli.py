@@ -55,6 +55,7 @@ async def test_bad_input_exits_2_with_its_cause(lab):
         (["run", lab.write("new.json", simple(name="new"))], "NOT_SET is not set"),
         (["worker"], "NOT_SET is not set"),
         (["status", "paln"], "did you mean 'plan'?"),
+        (["sql", "delete from cells"], "this command only reads"),
         (["sql", "select nonsense"], 'column "nonsense" does not exist'),
     ]
     results = await asyncio.gather(*(lab.cli(*arguments) for arguments, _ in cases))
