@@ -8,7 +8,7 @@ import pytest
 
 from callsheet.ledger import control
 from callsheet.prompts.problems import BadInput
-from callsheet.providers.simulator import Behaviour, Reply, error
+from callsheet.providers.simulator import Behaviour, Reply, Simulator, error
 from callsheet.providers.simulator.server import DIALECTS
 from support.batches import MODEL, VENDORS, batched, vendor
 from support.lab import kill, until
@@ -138,6 +138,14 @@ async def test_a_batch_cancelled_at_the_vendor_pauses_instead_of_being_sent_agai
         sim.batches.cancel(*await until(lambda: sim.batches.jobs))
         status = await lab.wait_for(lambda status: status.cells.pending == 2 and not status.open_batches)
     assert "cancelled at the vendor" in status.paused_reason and sizes(sim) == [2]
+
+
+def test_a_simulated_batch_runs_until_its_time_is_up():
+    batches = Simulator(Behaviour(batch_s=3600)).batches
+    job = batches.create("openai-chat", "m", None, {})
+    assert batches.poll(job.id).stage == "running"
+    job.created_at -= 3601
+    assert batches.poll(job.id).stage == "completed"
 
 
 async def test_the_budget_caps_the_lines_that_are_out(lab):
