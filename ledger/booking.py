@@ -16,6 +16,9 @@ from callsheet.providers.prices import Price, decode_tariff
 
 # A paced call is claimed this far ahead and leaves on a timer, so that slow commits do not bunch calls up.
 LOOKAHEAD_S = 0.08
+# Far from the database, a claim must last until a settle and the next claim have made all their round trips.
+_LOOKAHEAD_ROUND_TRIPS = 40
+_MAX_LOOKAHEAD_S = 1
 POLL_S = PATIENCE_S / 2
 CONTENDED_POLL_S = 0.02
 _CANDIDATES_PER_CALL = 8
@@ -44,10 +47,17 @@ def pricing(lane: asyncpg.Record, cell: asyncpg.Record, at: float) -> tuple[Pric
 
 class Booking:
     def __init__(
-        self, locked: LockedQuota, who: int, max_calls: int, max_bytes: int, freed_slots: Counter[str] | None = None
+        self,
+        locked: LockedQuota,
+        who: int,
+        max_calls: int,
+        max_bytes: int,
+        freed_slots: Counter[str] | None = None,
+        round_trip_s: float = 0,
     ) -> None:
         self._config, self._quota, self._now = locked.config, locked.quota, locked.now
-        self._until = locked.now + LOOKAHEAD_S
+        self._lookahead_s = min(max(LOOKAHEAD_S, _LOOKAHEAD_ROUND_TRIPS * round_trip_s), _MAX_LOOKAHEAD_S)
+        self._until = locked.now + self._lookahead_s
         self._who = who
         self._bytes_left = max_bytes
         self._rooms: dict[str, int] = {}
@@ -97,7 +107,7 @@ class Booking:
             if lane["priority"] >= courtesy.URGENT:
                 self._quota.urgent_at = self._now
             elif self._is_courteous:
-                self._until = self._now + LOOKAHEAD_S * courtesy.LOOKAHEAD_SHARE
+                self._until = self._now + self._lookahead_s * courtesy.LOOKAHEAD_SHARE
                 if courtesy.is_down_to_spare_slots(self._quota.in_flight, config.concurrency):
                     break
                 if courtesy.is_down_to_spare_slots(

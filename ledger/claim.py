@@ -47,7 +47,7 @@ async def claim(
         locked = await lock_quota(connection, provider_id)
         claimed = Claim()
         lanes = await connection.fetch(SQL["lock_ready_lanes"], provider_id, claimant.plan_id, False)
-        booking = Booking(locked, claimant.plan_id or 0, max_calls, max_bytes, freed_slots())
+        booking = Booking(locked, claimant.plan_id or 0, max_calls, max_bytes, freed_slots(), database.round_trip_s)
         if wanted := booking.rooms(lanes):
             cells = await connection.fetch(SQL["pick"], *columns(wanted, 7), booking.room)
             purses = await lock_purses(connection, lanes)

@@ -1,7 +1,9 @@
 """Connections to the ledger, and its version."""
 
 import asyncio
+import math
 import re
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from secrets import token_hex
@@ -60,6 +62,7 @@ class Database:
     def __init__(self, url: str, session_name: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
         self.url = url
         self.session_name = session_name
+        self.round_trip_s = 0.0  # the quickest so far
         self._pool = pool
         self._has_connected = False
         # Submissions queue here, so that they never take every connection.
@@ -116,7 +119,9 @@ class Database:
     @asynccontextmanager
     async def transaction(self, settings: str = "") -> AsyncIterator[Connection]:
         async with self.connection() as connection:
+            asked_at = time.monotonic()
             await connection.execute(self._begin + settings)
+            self.round_trip_s = min(self.round_trip_s or math.inf, time.monotonic() - asked_at)
             yield connection
             await connection.execute("COMMIT")
 

@@ -61,7 +61,7 @@ def drive(config, dice):
             quota.forget_findings(dice.choice(MODELS))  # as when a pause is lifted
         who = dice.choice([0, 1, 2])
         lanes = plans[who] if who else plans[1] | plans[2]
-        booking = Booking(locked, who, dice.choice([1, 256]), 10**9)
+        booking = Booking(locked, who, dice.choice([1, 256]), 10**9, round_trip_s=dice.choice([0, 0.02]))
         cells = [
             {"lane_id": lane_id, "estimated_tokens": dice.choice([10, 300, 990, 3000]), "size_bytes": 8}
             for lane_id, _, _, _, room, *_ in booking.rooms(list(lanes.values()))

@@ -100,3 +100,11 @@ async def test_a_short_break_does_not_put_off_rescuing_but_an_outage_does(monkey
     await link.wait_out(LedgerUnavailable("down"))
     link.confirm()
     assert link.steady_for_s() < fleet.SILENT_AFTER_S
+
+
+async def test_a_worker_far_from_the_database_books_enough_paced_calls_to_last_until_its_next_claim(lab):
+    await lab.provider(requests_per_minute=1200, concurrency=100)
+    await lab.submit(simple(100))
+    async with Link(lab.database.url, round_trip_s=0.02) as link, Database.open(link.url) as database:
+        calls = (await claim(database, Claimant(1, None, TextCache()), 1, 100, 10**6)).calls
+    assert 0.7 < calls[-1].leave_at - calls[0].leave_at <= 1

@@ -29,6 +29,8 @@ class Link:
     async def __aexit__(self, *_):
         self._server.close()
         self.cut_all()
+        while self._pairs:
+            await asyncio.sleep(0.01)
 
     def cut_all(self):
         for pair in list(self._pairs):
