@@ -24,11 +24,12 @@ class Purse:
     is_busy: bool  # calls are out, and may give some of their reservations back
     must_yield: bool  # to a model that is further behind and waits for money, so that a stopped run is balanced
     is_short: bool = False
+    wanted_usd: Decimal = Decimal(0)
 
     def spend(self, worst_case_usd: Decimal | None) -> bool:
         """Once a call does not fit, no later one goes ahead of it."""
         if worst_case_usd is None or self.is_short or self.must_yield or worst_case_usd > self.left_usd:
-            self.is_short = True
+            self.is_short, self.wanted_usd = True, self.wanted_usd or worst_case_usd or Decimal(0)
             return False
         self.left_usd -= worst_case_usd
         self.is_busy = True
@@ -57,8 +58,8 @@ async def note_shortages(connection: Connection, purses: dict[int, Purse]) -> No
         if purse.is_busy or purse.must_yield:
             await connection.execute(SQL["wait"], purse.lane_ids)
         else:
-            left = f"${max(purse.left_usd, Decimal(0)).normalize():f}"
-            reason = f"the {left} left of its budget does not cover the next call's worst case; raise budget_usd"
+            left, wanted = (f"${max(usd, Decimal(0)).normalize():f}" for usd in (purse.left_usd, purse.wanted_usd))
+            reason = f"the next call could cost {wanted}, and {left} of its budget is left; raise budget_usd"
             await connection.execute(SQL["pause"], plan_id, reason)
 
 

@@ -75,7 +75,9 @@ class Feedback:
 def _fault(ending: Ending, is_suspect: bool, is_current: bool) -> Silence:
     attempt = ending.attempt
     witness = None if is_suspect else attempt.item_id
-    # These cannot be the item's fault, so each cell is a witness and not just each item.
-    if not ending.was_sent or ending.result.http_status in _UNAVAILABLE_STATUSES:
+    # These cannot be the item's fault, so each attempt or each cell is a witness, and not just each item.
+    if not ending.was_sent:
+        return Silence(-attempt.id, None, attempt.lane_id)
+    if ending.result.http_status in _UNAVAILABLE_STATUSES:
         witness = -attempt.cell_id
     return Silence(witness, attempt.cell_id if is_current else None, attempt.lane_id)

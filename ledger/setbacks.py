@@ -49,9 +49,9 @@ class Setback:
             self.unknowns += ending.was_sent
             if self.unknowns >= MAX_UNKNOWNS:
                 self.is_failed, self.error = (True, f"{MAX_UNKNOWNS} attempts ended unseen; the last: {self.error}")
-        elif result.outcome is Outcome.THROTTLED:
+        elif result.outcome is Outcome.THROTTLED or (result.outcome in FAULTS and not ending.was_sent):
             wait_s = retry_wait_s(min(self.attempts, _MAX_THROTTLED_DOUBLINGS), jitter, asked_s)
-        elif result.outcome in ANSWERED | FAULTS and (ending.was_sent or not is_line):
+        elif result.outcome in ANSWERED | FAULTS:
             self.spent += 1
             self.is_failed = self.spent >= max_attempts
             wait_s = retry_wait_s(self.spent, jitter, asked_s)

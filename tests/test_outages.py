@@ -36,15 +36,15 @@ async def test_cells_that_failed_before_the_outage_was_recognised_get_their_atte
     assert (status.cells.accepted, status.attempts) == (8, {"accepted": 8, "server_error": 5})
 
 
-async def test_a_refused_connection_is_an_outage_even_for_a_single_item(lab):
+async def test_a_refused_connection_is_an_outage_and_uses_no_allowance_even_in_a_tiny_plan(lab):
     sim = await lab.provider()
     await sim.stop()
-    await lab.submit(simple(1, arms={"A": {"repeats": 20}}, max_attempts=1))
+    await lab.submit(simple(1, arms={"A": {"repeats": 3}}, max_attempts=1))
     async with lab.worker():
         await lab.wait_for(lambda status: any("being probed" in notice for notice in status.notices))
         await sim.start()
         status = await lab.completed()
-    assert status.cells.accepted == 20
+    assert status.cells.accepted == 3
     assert set(await lab.column("SELECT cost_usd FROM attempts WHERE outcome = 'network_error'")) == {0}
 
 

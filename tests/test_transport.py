@@ -112,7 +112,7 @@ async def test_tls_is_verified_against_the_ca_variable_and_tunnelled_through_a_p
     async with raw_server(answering(PLAIN_REPLY), ssl=context) as (port, heads), raw_server(tunnel) as (via, asked):
         lab.configure(protocol="openai-chat", base_url=f"https://127.0.0.1:{port}/v1")
         untrusted = await lab.cli("run", lab.write("plan.json", simple(1, max_attempts=1)))
-        assert untrusted.code == 1 and "certificate verify failed" in untrusted.out and not heads
+        assert untrusted.code == 3 and "certificate verify failed" in untrusted.out and not heads
 
         plan = lab.write("plan.json", simple(1, name="trusted"))
         proxy = f"http://me:secret@127.0.0.1:{via}"

@@ -93,8 +93,10 @@ class Sender:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError) as error:
             # The text of a proxy's refusal holds its address, which may hold its password.
             cause = f"HTTP {error.status} {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
+            # No retry mends a certificate that is not trusted, so that pauses the provider.
+            is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
             exchange.broke = (
-                Outcome.NETWORK_ERROR,
+                Outcome.ACCOUNT_ERROR if is_untrusted else Outcome.NETWORK_ERROR,
                 f"{type(error).__name__}: {cause}".removesuffix(": ").replace(" ssl:default", ""),
             )
 
