@@ -1,5 +1,6 @@
 """The first commit: takes what a provider's limits allow, and records the attempts before they leave."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +9,11 @@ import asyncpg
 
 from callsheet.ledger.booking import Booking, Taken
 from callsheet.ledger.budget import lock_purses, note_shortages
-from callsheet.ledger.calls import Attempt, Call
+from callsheet.ledger.calls import Attempt, Call, Ending
 from callsheet.ledger.database import Connection, Database, columns
 from callsheet.ledger.quota import LockedQuota, lock_quota
 from callsheet.ledger.setbacks import Setback, write_setbacks
+from callsheet.ledger.settle import settle_under_lock
 from callsheet.ledger.sql import statements
 from callsheet.ledger.tallies import Count, Tallies
 from callsheet.ledger.texts import TextCache
@@ -42,9 +44,14 @@ async def claim(
     max_calls: int,
     max_bytes: int,
     freed_slots: Callable[[], Counter[str]] = Counter,
+    endings: Sequence[Ending] = (),
 ) -> Claim:
+    """Settles the `endings` first, which saves a busy worker every second commit."""
     async with database.worker_transaction() as connection:
         locked = await lock_quota(connection, provider_id)
+        if endings:
+            await settle_under_lock(connection, locked, endings)
+            locked.now = time.monotonic() + locked.clock_offset_s
         claimed = Claim()
         lanes = await connection.fetch(SQL["lock_ready_lanes"], provider_id, claimant.plan_id, False)
         booking = Booking(locked, claimant.plan_id or 0, max_calls, max_bytes, freed_slots(), database.round_trip_s)

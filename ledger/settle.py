@@ -26,7 +26,14 @@ async def settle(database: Database, provider_id: int, endings: Sequence[Ending]
     """A rescue is an ending that nobody saw: it frees the slot and the cell, and leaves room for a late outcome."""
     async with database.worker_transaction() as connection:
         locked = await lock_quota(connection, provider_id)
-        await _Settlement(connection, locked).run(sorted(endings, key=lambda each: each.attempt.id), is_rescue)
+        await settle_under_lock(connection, locked, endings, is_rescue=is_rescue)
+        await locked.save(connection)
+
+
+async def settle_under_lock(
+    connection: Connection, locked: LockedQuota, endings: Sequence[Ending], *, is_rescue: bool = False
+) -> None:
+    await _Settlement(connection, locked).run(sorted(endings, key=lambda each: each.attempt.id), is_rescue)
 
 
 class _Settlement:
@@ -68,7 +75,6 @@ class _Settlement:
             await connection.execute(SQL["pause"], self._locked.provider_id, model, reason)
         await self._tallies.write(connection)
         await rejections.write(connection)
-        await self._locked.save(connection)
 
     async def _settle_landed(
         self,

@@ -137,12 +137,13 @@ async def test_an_interrupted_wait_records_its_calls_in_flight_and_sends_no_more
     code = "import sys, callsheet; sys.modules['ipykernel'] = sys; callsheet.Client().wait('plan')"
     process = await lab.spawn(code=code)
     await until(lambda: len(sim.received) == 2)
+    await process.stdout.readuntil(b"0/6 accepted")
     process.send_signal(signal.SIGINT)
     assert b"waiting for 2 calls" in await process.stderr.readline()
     hold.released.set()
     ended = await finish(process)
 
-    assert "KeyboardInterrupt" in ended.err and "0/6 accepted" in ended.out
+    assert "KeyboardInterrupt" in ended.err
     assert (await lab.status()).cells.accepted == len(sim.received) == 2
     assert (await asyncio.to_thread(local(lab).wait, "plan")).cells.accepted == 6
 

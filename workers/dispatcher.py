@@ -43,7 +43,7 @@ class Dispatcher:
         self._has_news = False
         self._may_have_lost_a_claim = False
         self.airspace = Airspace(provider, key, crew.sockets, self._wake.set)
-        self.has_work = False
+        self.has_work = True
 
     def notice_work(self) -> None:
         self.has_work = self._has_news = True
@@ -68,15 +68,14 @@ class Dispatcher:
         while True:
             self._wake.clear()
             try:
-                await self._settle()
-                wait_s = await self._claim()
+                wait_s = await self._turn()
             except LedgerUnavailable as error:
                 # With no reply in hand there is nothing to wait for: a claim that was lost will be rescued.
                 if self._is_stopping and not (airspace.flying or airspace.landed or self._unsettled):
                     return
                 await self._crew.contact.wait_out(error)
                 continue
-            if not (airspace.flying or airspace.landed or self._may_have_lost_a_claim):
+            if not (airspace.flying or airspace.landed or self._unsettled or self._may_have_lost_a_claim):
                 self._crew.went_idle.set()
                 if self._is_stopping or airspace.crash:
                     return
@@ -85,13 +84,21 @@ class Dispatcher:
                     async with asyncio.timeout(wait_s):
                         await self._wake.wait()
 
-    async def _settle(self) -> None:
+    async def _turn(self) -> float | None:
+        """Returns how long to wait if nothing happens meanwhile."""
+        airspace = self.airspace
         if self._may_have_lost_a_claim:
             await self._find_lost_claims()
-        self._unsettled = self._unsettled or await self.airspace.take_endings(SETTLE_CALLS, BATCH_BYTES)
+        self._unsettled = self._unsettled or await airspace.take_endings(SETTLE_CALLS, BATCH_BYTES)
+        wants_calls = self.has_work and not (self._is_stopping or airspace.crash)
+        max_calls = min(CLAIM_CALLS, self._crew.sockets.free)
+        max_bytes = min(BATCH_BYTES, MAX_BYTES_IN_FLIGHT - airspace.held_bytes)
+        if wants_calls and max_calls > 0 and max_bytes > 0 and airspace.landed <= SETTLE_CALLS:
+            return await self._settle_and_claim(max_calls, max_bytes)
         if self._unsettled:
             await self._settle_what_can_be(self._unsettled)
             self._unsettled = []
+        return _NO_ROOM_WAIT_S if wants_calls else None
 
     async def _settle_what_can_be(self, endings: list[Ending]) -> None:
         """One ending that the ledger refuses must not take the paid replies of its batch with it."""
@@ -105,26 +112,25 @@ class Dispatcher:
                 await self._settle_what_can_be(endings[:half])
                 await self._settle_what_can_be(endings[half:])
 
-    async def _claim(self) -> float | None:
-        """Returns how long to wait if nothing happens meanwhile."""
+    async def _settle_and_claim(self, max_calls: int, max_bytes: int) -> float | None:
         crew, airspace = self._crew, self.airspace
-        if self._is_stopping or airspace.crash or not self.has_work:
-            return None
-        max_calls = min(CLAIM_CALLS, crew.sockets.free)
-        max_bytes = min(BATCH_BYTES, MAX_BYTES_IN_FLIGHT - airspace.held_bytes)
-        if max_calls <= 0 or max_bytes <= 0 or airspace.landed > SETTLE_CALLS:
-            return _NO_ROOM_WAIT_S
         self._may_have_lost_a_claim, self._has_news = True, False
         try:
             claimed = await claim(
-                crew.database, crew.claimant, self._provider_id, max_calls, max_bytes, airspace.freed_slots
+                crew.database,
+                crew.claimant,
+                self._provider_id,
+                max_calls,
+                max_bytes,
+                airspace.freed_slots,
+                self._unsettled,
             )
         except LedgerUnavailable:
             raise
         except Exception as error:
             airspace.crash = error
             return 0
-        self._may_have_lost_a_claim = False
+        self._may_have_lost_a_claim, self._unsettled = False, []
         self.has_work = claimed.wait_s is not None or self._has_news
         airspace.launch(claimed.calls)
         return claimed.wait_s
@@ -132,7 +138,7 @@ class Dispatcher:
     async def _find_lost_claims(self) -> None:
         """A claim can commit without this process hearing of it."""
         held = await held_by(self._crew.database, self._crew.claimant.worker_id, self._provider_id)
-        known = self.airspace.attempt_ids()
+        known = self.airspace.attempt_ids() | {ending.attempt.id for ending in self._unsettled}
         error = "not sent: the database connection was lost while the call was being claimed"
         result = Result(Outcome.UNKNOWN, error, is_unbilled=True)
         self._unsettled += [Ending(each, result, 0, was_sent=False) for each in held if each.id not in known]

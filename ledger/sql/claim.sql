@@ -12,7 +12,8 @@ FOR NO KEY UPDATE SKIP LOCKED
 -- Plans of one priority take turns. Within a plan, due retries go first, except in lanes that want new cells first.
 WITH candidate AS (
     SELECT lane.turn, lane.priority, found.*, row_number() OVER (
-        PARTITION BY lane.turn ORDER BY found.is_new <> lane.wants_new, found.due_at, found.cell_id
+        PARTITION BY lane.turn
+        ORDER BY CASE WHEN found.is_new THEN 1 WHEN lane.wants_new THEN 2 ELSE 0 END, found.due_at, found.cell_id
     ) AS place
     FROM unnest($1::int[], $2::bigint[], $3::bigint[], $4::int[], $5::int[], $6::bool[], $7::int[])
         AS lane (id, claimed_through, last_cell_id, turn, room, wants_new, priority),
