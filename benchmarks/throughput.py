@@ -38,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     option("--tools", nargs="+", choices=TOOLS, default=list(TOOLS), help="what to time; variants on the headline only")
     option("--runs", type=int, default=3, help="runs of each tool; the median counts")
     option("--shrink", type=int, default=1, help="divide each workload by this")
-    option("--shrink-slow", type=int, default=16, help=f"and by this too for {', '.join(SLOW_PEERS)}")
+    option("--shrink-slow", type=int, default=8, help=f"and by this too for {', '.join(SLOW_PEERS)}")
     return parser.parse_args()
 
 
