@@ -41,7 +41,8 @@ faults: install
 	cd tests && ../$(BIN)/python -m faults $(OPTIONS)
 
 benchmark: install
-	$(BIN)/python benchmarks/throughput.py
+	missed=0; for name in throughput time_limits time_million time_startup time_study; do \
+		$(BIN)/python benchmarks/$$name.py || missed=1; done; exit $$missed
 
 constraints:
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

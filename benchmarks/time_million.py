@@ -31,6 +31,8 @@ def analyse(environment: dict[str, str], done: threading.Event) -> None:
     with subprocess.Popen(snapshot, env=environment, stderr=subprocess.DEVNULL) as holder:
         while not done.is_set():
             run([*CALLSHEET, *COMPARE, "--cluster", "repo"], environment)
+        if holder.poll() is not None:
+            print("the snapshot was not held to the end")
         holder.terminate()
     query("select pg_cancel_backend(pid) from pg_stat_activity where wait_event = 'PgSleep'", environment)
 
