@@ -31,7 +31,8 @@ async def identify_texts(
     connection: Connection, bodies: Iterable[bytes]
 ) -> tuple[dict[bytes, int], list[tuple[int, bytes, bytes]]]:
     """The id of each text, and the rows of the new ones, which the caller must copy in."""
-    await connection.execute(f"SELECT pg_advisory_xact_lock_shared({TEXTS_LOCK})")
+    # The planner takes the table for as small as it was before this transaction, and would scan it for each chunk.
+    await connection.execute(f"SET LOCAL enable_seqscan = off; SELECT pg_advisory_xact_lock_shared({TEXTS_LOCK})")
     by_hash = {sha256(body).digest(): body for body in bodies}
     known = await connection.fetch("SELECT sha256, id FROM ledger.texts WHERE sha256 = ANY($1::bytea[])", list(by_hash))
     ids = {by_hash[digest]: text_id for digest, text_id in known}

@@ -10,7 +10,7 @@ from callsheet.ledger.calls import Ending
 from callsheet.ledger.claim import Claimant, claim
 from callsheet.ledger.database import LedgerUnavailable
 from callsheet.ledger.settle import settle
-from callsheet.ledger.texts import TextCache
+from callsheet.ledger.texts import TextCache, store_texts
 from callsheet.providers.outcomes import Outcome, Result
 from callsheet.workers import dispatcher
 from callsheet.workers.rescue import rescue
@@ -158,3 +158,13 @@ async def test_the_database_itself_refuses_a_second_acceptance(one_cell):
 async def test_history_is_insert_only(one_cell, statement):
     with pytest.raises(asyncpg.RestrictViolationError, match="insert-only"):
         await one_cell.rows(statement)
+
+
+async def test_storing_texts_never_scans_those_already_stored(lab):
+    await lab.rows("ANALYZE ledger.texts")
+    async with lab.database.transaction() as connection:
+        scans = "SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'texts'"
+        before = await connection.fetchval(scans)
+        for chunk in range(8):
+            await store_texts(connection, [b"%d %d" % (chunk, number) for number in range(50)])
+        assert await connection.fetchval(scans) == before
