@@ -1,4 +1,4 @@
-"""The first commit: takes what a provider's limits allow, and records the attempts before they leave."""
+"""A call's first commit: takes what a provider's limits allow, and records the attempts before they leave."""
 
 import time
 from collections import Counter

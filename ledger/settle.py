@@ -1,4 +1,4 @@
-"""The second commit: records how attempts ended, and moves their cells on. Safe to repeat."""
+"""A call's second commit: records how attempts ended, and moves their cells on. Safe to repeat."""
 
 from collections.abc import Sequence
 from dataclasses import replace
