@@ -31,12 +31,6 @@ fi
 
 if ! command -v codex > /dev/null; then
     command -v npm > /dev/null || { echo "Install Node.js and npm first." >&2; exit 1; }
-    npm install --silent --prefix "$1-codex" @openai/codex@0.177.4@0.177.4
-    ln -sf "$1-codex/node_modules/.bin/codex" "$1/bin/"
-fi
-
-# Its tests are skipped on a machine with no npm.
-if ! command -v codex > /dev/null && command -v npm > /dev/null; then
     npm install --silent --prefix "$1-codex" @openai/codex@0.177.4
     ln -sf "$1-codex/node_modules/.bin/codex" "$1/bin/"
 fi
