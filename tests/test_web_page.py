@@ -68,7 +68,7 @@ async def test_it_follows_a_plan_live_and_steers_it(lab):
 
 async def test_it_says_why_a_provider_is_paused_and_that_a_model_changed(lab):
     def version(name):
-        return Reply(body=json.dumps(json.loads(completion('{"p": 1}').body) | {"model": name}).encode())
+        return Reply(body=json.dumps(json.loads(completion('{"p": 1}').body) | {"model": name}).encode(), delay_s=0.3)
 
     replies = {1: version("v1"), 2: version("v2")}
     await lab.provider(script=lambda r: replies.get(r.number, error(401, "Incorrect API key")), concurrency=1)
