@@ -36,7 +36,7 @@ CORE_TESTS = "database settle budget limits outages batches resubmission reply_f
 async def test_workers_on_separate_hosts_20_ms_from_the_database_outlast_partitions(tmp_path):
     faults = [mishaps.worker_partitioned_until_replaced, mishaps.worker_killed] * 2
     with Hosts(3).entered() as hosts:
-        run = Run(Shape(400, faults, round_trip_s=0.02), tmp_path, hosts)
+        run = Run(Shape(1000, faults, round_trip_s=0.02), tmp_path, hosts)
         evidence = await run.evidence()
 
     assert checker.judge(evidence) == {}
