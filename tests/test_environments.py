@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import functools
 import os
 import shutil
 import socket
@@ -34,7 +35,23 @@ CORE_TESTS = "database settle budget limits outages batches resubmission reply_f
 @needs_root
 @pytest.mark.timeout(600)
 async def test_workers_on_separate_hosts_20_ms_from_the_database_outlast_partitions(tmp_path):
-    faults = [mishaps.worker_partitioned_until_replaced, mishaps.worker_killed] * 2
+    one_at_a_time = asyncio.Lock()
+
+    def at_a_busy_worker(fault):
+        """One worker can hold all of a provider's slots, while the others stand by."""
+
+        @functools.wraps(fault)
+        async def strike(run, _, dice):
+            async with one_at_a_time:
+                calls = {asyncio.ensure_future(run.vendor.next_good_call(key=w.life["key"])): w for w in run.workers}
+                done, waiting = await asyncio.wait(calls, timeout=30, return_when=asyncio.FIRST_COMPLETED)
+                for each in waiting:
+                    each.cancel()
+                return bool(done) and await fault(run, calls[done.pop()], dice)
+
+        return strike
+
+    faults = [*map(at_a_busy_worker, [mishaps.worker_partitioned_until_replaced, mishaps.worker_killed])] * 2
     with Hosts(3).entered() as hosts:
         run = Run(Shape(1000, faults, round_trip_s=0.02), tmp_path, hosts)
         evidence = await run.evidence()
