@@ -65,6 +65,9 @@ class Gauge(msgspec.Struct, omit_defaults=True):
         at_most = min(at_most, slots - self.in_flight)
         return max(0, self.pace.room(now, until, min(at_most, 1) if self.probes else at_most))
 
+    def request_limit(self, limits: Limits) -> float | None:
+        return tightest(self.paced_per_minute, limits.requests_per_minute)
+
     def token_limit(self, limits: Limits) -> float | None:
         return tightest(self.tokens_per_minute, limits.tokens_per_minute)
 
@@ -77,8 +80,7 @@ class Gauge(msgspec.Struct, omit_defaults=True):
         self.turns += 1
         self.active_at = at
         self.learner.count_sent(at)
-        per_minute = tightest(self.paced_per_minute, limits.requests_per_minute)
-        self.pace.book(at, tokens, per_minute, self.token_limit(limits))
+        self.pace.book(at, tokens, self.request_limit(limits), self.token_limit(limits))
         if self.probes:
             self.probe_at = at + probe_wait_s(self.probes)
             self.probes += 1

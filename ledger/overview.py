@@ -13,7 +13,7 @@ from callsheet.ledger.gauge import FORGET_AFTER_S, Gauge
 from callsheet.ledger.quota import Quota, decode_config, decode_quota
 from callsheet.ledger.sql import statements
 from callsheet.ledger.status import CellCounts, PlanStatus, statuses
-from callsheet.providers.limits import NO_LIMITS, Limits, tightest
+from callsheet.providers.limits import NO_LIMITS, Limits
 from callsheet.providers.outcomes import Outcome
 
 SQL = statements("overview")
@@ -114,7 +114,7 @@ async def _fleet(connection: Connection) -> tuple[Fleet, list[Quota]]:
 def _load(model: str, gauge: Gauge, configured: Limits) -> ModelLoad:
     limits = Limits.model_construct(
         concurrency=configured.concurrency,
-        requests_per_minute=tightest(configured.requests_per_minute, gauge.paced_per_minute),
-        tokens_per_minute=tightest(configured.tokens_per_minute, gauge.tokens_per_minute),
+        requests_per_minute=gauge.request_limit(configured),
+        tokens_per_minute=gauge.token_limit(configured),
     )
     return ModelLoad(model=model, in_flight=gauge.in_flight, limits=limits, is_probed=gauge.probes > 0)
